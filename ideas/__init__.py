@@ -1,0 +1,1 @@
+"""The built-in ideas, one a file."""

@@ -1,0 +1,77 @@
+"""The axes of a search space, and the settings that are points in it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from jbench.errors import JbenchError
+
+Setting = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    widen: bool = True
+
+
+@dataclass(frozen=True)
+class Choices:
+    values: tuple[Any, ...]
+    traced: bool
+
+
+Axis = Range | Choices
+
+
+def log_range(low: float, high: float, *, widen: bool = True) -> Range:
+    """A positive float, tuned on a log scale. With `widen=False` no run leaves the range."""
+    if not 1e-30 <= low < high <= 1e30:
+        raise JbenchError(f"log_range({low}, {high}) needs 0 < low < high. To try zero, list the values instead.")
+    return Range(float(low), float(high), widen)
+
+
+def static(values: Iterable[Any]) -> Choices:
+    """Choices that reach the builder as plain Python values, at the cost of one compilation each."""
+    return Choices(as_choices(values).values, traced=False)
+
+
+def as_choices(values: Any) -> Choices:
+    """A list as an axis, or a lone value as a list of one. Ints among floats count as floats."""
+    several = isinstance(values, list | tuple | range) or getattr(values, "ndim", 0) > 0
+    listed = tuple(plain(value) for value in (values if several else [values]))
+    if not listed:
+        raise JbenchError("An axis is empty. List at least one value.")
+    if any(isinstance(value, float) and math.isnan(value) for value in listed):
+        raise JbenchError("An axis lists NaN. List numbers only.")
+    traced = all(map(is_number, listed)) and not all(isinstance(value, Integral) for value in listed)
+    return Choices(tuple(map(float, listed)) if traced else listed, traced)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def plain(value: Any) -> Any:
+    """Python's own hashable form of a value, so that equal settings share a program."""
+    if isinstance(value, list):
+        return tuple(map(plain, value))
+    return value.item() if isinstance(value, np.generic) or getattr(value, "shape", None) == () else value
+
+
+def describe(setting: Mapping[str, Any]) -> Setting:
+    """A setting as JSON can hold it: functions and other objects go by name."""
+
+    def label(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [label(each) for each in value]
+        if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+            return value
+        return getattr(value, "__name__", None) or str(value)
+
+    return {name: label(value) for name, value in setting.items()}

@@ -1,0 +1,35 @@
+"""The models of the built-in tracks, which ideas may wrap or clone."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+from jax import Array
+
+
+def uniform_init(fan_in: int) -> Callable[..., Array]:
+    """Uniform within ±1/√fan_in: PyTorch's default, so that figures compare across frameworks."""
+    bound = fan_in**-0.5
+    return lambda key, shape, dtype=float: jax.random.uniform(key, shape, dtype, -bound, bound)
+
+
+def dense(x: Array, features: int, **options: Any) -> Array:
+    """A dense layer with `uniform_init`, for use inside a compact module."""
+    init = uniform_init(x.shape[-1])
+    return nn.Dense(features, kernel_init=init, bias_init=init, **options)(x)
+
+
+class MLP(nn.Module):
+    """Flattens each example, then applies dense layers. The output has the shape `[examples, outputs]`."""
+
+    outputs: int = 1
+    hidden: Sequence[int] = (64, 64)
+    activation: Callable[[Array], Array] = nn.relu
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = x.reshape(len(x), -1)
+        for width in self.hidden:
+            x = self.activation(dense(x, width))
+        return dense(x, self.outputs)

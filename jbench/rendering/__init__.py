@@ -1,0 +1,1 @@
+"""Reports as people read them: the terminal, web pages and papers."""
