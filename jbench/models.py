@@ -5,6 +5,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 
@@ -33,3 +34,78 @@ class MLP(nn.Module):
         for width in self.hidden:
             x = self.activation(dense(x, width))
         return dense(x, self.outputs)
+
+
+class CNN(nn.Module):
+    """Convolutions over all the axes between examples and channels, then one dense layer.
+
+    `pool` averages over positions before that layer, where the default flattens them.
+    """
+
+    outputs: int
+    channels: Sequence[int] = (16, 32)
+    strides: Sequence[int] = (1, 2)
+    kernels: Sequence[int] | None = None
+    pool: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        axes = x.ndim - 2
+        kernels = self.kernels or (3,) * len(self.channels)
+        for channels, stride, kernel in zip(self.channels, self.strides, kernels, strict=True):
+            init = uniform_init(kernel**axes * x.shape[-1])
+            x = nn.relu(nn.Conv(channels, (kernel,) * axes, stride, 1, kernel_init=init, bias_init=init)(x))
+        return dense(x.mean(range(1, axes + 1)) if self.pool else x.reshape(len(x), -1), self.outputs)
+
+
+class GRU(nn.RNNCellBase):
+    """A GRU cell with PyTorch's parameters and initialisation, so without the QR of flax's orthogonal one."""
+
+    features: int = 64
+
+    @nn.compact
+    def __call__(self, h: Array, x: Array) -> tuple[Array, Array]:
+        init = uniform_init(self.features)
+
+        def gates(v: Array, name: str) -> list[Array]:
+            return jnp.split(nn.Dense(3 * self.features, kernel_init=init, bias_init=init, name=name)(v), 3, -1)
+
+        (xr, xz, xn), (hr, hz, hn) = gates(x, "input"), gates(h, "hidden")
+        new = jnp.tanh(xn + nn.sigmoid(xr + hr) * hn)
+        h = new + nn.sigmoid(xz + hz) * (h - new)
+        return h, h
+
+    @nn.nowrap
+    def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Array:
+        return jnp.zeros((*input_shape[:-1], self.features))
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+
+class Recurrent(nn.Module):
+    """Runs any flax RNN cell over `[examples, time, features]`, then a dense layer on its last output.
+
+    An idea swaps the cell with `model.clone(cell=...)`. A cell with a method `prepare()` is called as
+    `cell(carry, x, prepared)`, so that work on its weights alone, such as a matrix inverse, is done once a sequence.
+    """
+
+    cell: Any
+    outputs: int = 1
+    unroll: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        prepared = (self.cell.prepare(),) if hasattr(self.cell, "prepare") else ()
+
+        def step(cell: Any, state: Any, now: Array) -> tuple[Any, None]:
+            return cell(state[0], now, *prepared), None
+
+        # The first step stands outside the scan: it makes the weights, and gives the shape of an output.
+        state = self.cell(self.cell.initialize_carry(jax.random.key(0), x[:, 0].shape), x[:, 0], *prepared)
+        if not self.is_initializing():
+            streams = {"params": True, "dropout": True, "default": True}
+            scan = nn.scan(step, variable_broadcast="params", split_rngs=streams, unroll=self.unroll)
+            state, _ = scan(self.cell, state, x[:, 1:].swapaxes(0, 1))
+        return dense(state[1], self.outputs)

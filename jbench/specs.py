@@ -37,6 +37,11 @@ class Splits(NamedTuple):
         return cls(*(rows((x, y), slice(start, stop)) for start, stop in pairwise(edges)))
 
 
+def count(examples: Any) -> int:
+    """The number of rows in a pytree of arrays."""
+    return jax.tree.leaves(examples)[0].shape[0]
+
+
 def rows(examples: Any, index: Any) -> Any:
     """The indexed rows of every array in a pytree."""
     return jax.tree.map(lambda array: array[index], examples)

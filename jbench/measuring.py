@@ -1,0 +1,70 @@
+"""Running an idea's probes on one model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbench.errors import JbenchError, unknown
+from jbench.network import Net, Variables
+from jbench.optimizers import Optimizer
+from jbench.predictions import Probe
+from jbench.specs import Recipe, Track
+from jbench.training import Drawn, Stream, objective
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a probe sees. `x` and `y` are the test split. `objective(params)` is the training loss with its penalty."""
+
+    net: Net
+    params: Any
+    opt_state: Any
+    hp: Mapping[str, Any]
+    key: Array
+    x: Any
+    y: Any
+    objective: Callable[[Any], Array]
+    optimizer: Any
+
+
+def measure(
+    probes: Sequence[Probe],
+    track: Track,
+    recipe: Recipe,
+    hp: Mapping[str, Any],
+    key: Array,
+    drawn: Drawn,
+    initial: Variables,
+    trained: tuple[Variables, Any],
+) -> list[dict[str, Array]]:
+    """Each probe's values by name, each as `[untrained, trained]`."""
+
+    def on_model(state: tuple[Variables, Any]) -> list[dict[str, Array]]:
+        variables, opt_state = state
+        net = Net(recipe.model, variables, Stream.DROPOUT.of(key))
+
+        def loss(params: Any) -> Array:
+            return objective(track, recipe, net.with_params(params), drawn.splits.train)[0]
+
+        run = Run(net, net.params, opt_state, hp, Stream.PROBE.of(key), *drawn.splits.test, loss, recipe.optimizer)
+        return [_scalars(probe, probe(run)) for probe in probes]
+
+    untrained = initial, Optimizer(recipe).init(initial["params"], Stream.OPTIMIZER.of(key))
+    # GPUs multiply float32 at reduced precision by default, which would spoil an exact signature.
+    with jax.default_matmul_precision("highest"):
+        return lax.map(on_model, jax.tree.map(lambda *both: jnp.stack(both), untrained, trained))
+
+
+def _scalars(probe: Probe, values: Any) -> dict[str, Array]:
+    if not isinstance(values, Mapping):
+        raise JbenchError(f"The probe {probe.name} must return a dict of scalars, not {type(values).__name__}.")
+    for name in probe.bounds.keys() - values.keys():
+        raise unknown(f"value of the probe {probe.name}:", name, values)
+    for name, value in values.items():
+        if jnp.size(value) != 1 or jnp.iscomplexobj(value):
+            raise JbenchError(f"The probe {probe.name} must give one real number for {name!r}, not {jax.typeof(value)}.")
+    return {name: jnp.asarray(value, float).reshape(()) for name, value in values.items()}

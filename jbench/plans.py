@@ -1,0 +1,70 @@
+"""How runs are laid out on the machine."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import psutil
+
+from jbench.errors import JbenchError, unknown
+
+MAX_CHUNK = 65_536
+_KINDS = ("auto", "cpu", "accelerator")
+# A CPU gains from a vmap only while a step is so small that the overhead of each operation shows.
+_SMALL_STEP_FLOPS = 2e7
+_SMALL_STEP_CHUNK = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Overrides for the execution plan. What is left at its default is chosen for the back end.
+
+    `kind` "cpu" runs small chunks from a thread a core, and "accelerator" the widest vmap that fits in memory.
+    `chunk` is the runs that one device trains at once. `memory` is the bytes that a device may use.
+    """
+
+    kind: str = "auto"
+    chunk: int | None = None
+    threads: int | None = None
+    memory: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in _KINDS:
+            raise unknown("plan", self.kind, _KINDS)
+        for name, most in (("chunk", MAX_CHUNK), ("threads", 1024), ("memory", 2**50)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and 1 <= value <= most):
+                raise JbenchError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+
+    @property
+    def wide(self) -> bool:
+        return jax.default_backend() != "cpu" if self.kind == "auto" else self.kind == "accelerator"
+
+    @property
+    def devices(self) -> tuple[Any, ...]:
+        return tuple(jax.local_devices())
+
+    @property
+    def workers(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return self.threads or (1 if self.wide else -(-cores // len(self.devices)))
+
+    def fixed_chunk(self, flops_per_step: float) -> int | None:
+        """The chunk size, or None where it follows the number of runs and the memory."""
+        if self.chunk or self.wide:
+            return self.chunk
+        return _SMALL_STEP_CHUNK if flops_per_step < _SMALL_STEP_FLOPS else 1
+
+    def device_memory(self) -> float:
+        if self.memory:
+            return self.memory
+        stats = self.devices[0].memory_stats() or {}
+        if "bytes_limit" in stats:
+            return 0.8 * (stats["bytes_limit"] - stats["bytes_in_use"])
+        return 0.5 * psutil.virtual_memory().available / len(self.devices)
+
+
+def chunk_for(runs: int) -> int:
+    """A chunk that holds all the runs, from a short list of sizes so that programs are reused."""
+    return min(1 << (runs - 1).bit_length(), -(-runs // 1024) * 1024, MAX_CHUNK)
