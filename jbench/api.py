@@ -1,8 +1,130 @@
+"""The entry points, which also take ideas and tracks by name."""
+
+import hashlib
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import lru_cache
-from jbench import sweeps, training, store
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax import Array
+
+from jbench import folders, loading, store, sweeps, training
+from jbench.errors import JbenchError
+from jbench.findings import findings
+from jbench.jobs import key_of
 from jbench.plans import Plan
-fit=training.fit
-@lru_cache
-def _r(t,p): return sweeps.Runner(t,p)
-def sweep(t,a,s,seeds,chunk=None):
-    with store.compilation_cache(): return sweeps.sweep(_r(t,Plan(chunk=chunk)),a,s,seeds)
+from jbench.protocol import DEFAULT_SEEDS, Design, code_hash, experiment
+from jbench.report import Report
+from jbench.specs import Arm, Idea, Track
+from jbench.sweeps import Progress, Runner
+
+
+def fit(track: Track | str, arm: Arm, hp: Mapping[str, Any], key: Array | int) -> training.Fit:
+    """One run, as a pure function: `jit`, `vmap` and `grad` go through it. `key` is a JAX key, or a seed."""
+    return training.fit(loading.load_track(track), arm, hp, key_of(key) if isinstance(key, int) else key)
+
+
+def sweep(
+    track: Track | str,
+    arm: Arm,
+    settings: Sequence[Mapping[str, Any]],
+    seeds: Sequence[int],
+    *,
+    chunk: int | None = None,
+    plan: Plan | None = None,
+) -> sweeps.Scores:
+    """Every setting on every seed, on the fast path, with no stored results. Scores are `[settings, seeds]`.
+
+    Like `jax.jit`, it traces a track and an arm once, and does not see later changes to globals that they read.
+    """
+    with store.compilation_cache():
+        runner = _sweeper(loading.load_track(track), _plan(plan, chunk), jax.config.jax_enable_x64)
+        return sweeps.sweep(runner, arm, settings, seeds)
+
+
+def benchmark(
+    idea: Idea | str | Path,
+    seeds: int | str | None = None,
+    seed: int = 0,
+    *,
+    track: Track | str | None = None,
+    epochs: int | None = None,
+    protocol: str = "studies",
+    margin: float | None = None,
+    chunk: int | None = None,
+    plan: Plan | None = None,
+    cache: bool = True,
+    out: str | Path | None = None,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """The whole protocol. `seeds` is a number or "auto", by default 16, and 8 under `classic`.
+
+    `out` is a folder for `report.json` and `report.html`. `cache=False` neither reads nor writes the cache folder.
+    Where the baseline is no better than a constant, the report's verdicts are None.
+    """
+    design = Design(DEFAULT_SEEDS.get(protocol, 0) if seeds is None else seeds, seed, protocol, margin)
+    idea = idea if isinstance(idea, Idea) else loading.load_idea(idea)
+    on = loading.load_track(track or idea.track)
+    idea = replace(idea, track=on if epochs is None else replace(on, epochs=epochs))
+    call = f"jbench.benchmark(idea, seeds={design.seeds!r}, seed={seed}, protocol={protocol!r}, margin={margin})"
+    folder = None if out is None else Path(out)
+    return conduct(idea, design, _plan(plan, chunk), cache, progress, folder, force, call)[0]
+
+
+def conduct(
+    idea: Idea,
+    design: Design,
+    plan: Plan,
+    cache: bool,
+    progress: Progress | None = None,
+    out: Path | None = None,
+    force: bool = False,
+    how_to_run: str = "",
+    request: dict[str, Any] | None = None,
+    nested: bool = False,
+) -> tuple[Report, Path | None]:
+    """Run an experiment and file its report, in `out` or, if `nested`, in a folder of its own under `out`."""
+    began, name = time.perf_counter(), idea.name or idea.candidate.name
+    with store.compilation_cache() if cache else nullcontext():
+        runner = Runner(loading.load_track(idea.track), plan, store.ResultStore() if cache else None, progress)
+        code = code_hash(runner, idea, design.protocol)
+        identity = _hash(code, name, runner.track.name, int(design.seed), design.protocol)
+        if out and nested:
+            out /= f"{folders.slug(name)}-{folders.slug(runner.track.name)}-{_hash(identity, design.seeds)[:8]}"
+        writes = out and jax.process_index() == 0
+        if out and writes:
+            folders.claim(out, identity, design.seeds, force)
+        outcome = experiment(runner, idea, design)
+        data = findings(runner, idea, design, outcome, time.perf_counter() - began)
+    bench = data.pop("bench_report")
+    asked = design.seeds if design.seeds == "auto" else int(design.seeds)
+    bench["reproduce"] |= {"code_hash": code, "experiment": identity, "seeds_asked": asked, "request": request}
+    if loading.split_name(runner.track.name)[0] not in loading.built_in("tracks") or runner.track.notes:
+        source = request and (request["data"] or request["track"])
+        bench["custom_track"] = {"name": runner.track.name, "file": source and Path(source).name}
+    data |= {"how_to_run": how_to_run, "files": folders.FILES * bool(out), "bench_report": bench}
+    report = Report(data, lambda role: runner.weights(outcome.arms[role].arm, outcome.arms[role].runs))
+    if out and writes:
+        folders.claim(out, identity, design.seeds, force)  # Another run may have finished there meanwhile.
+        folders.write(out, report)
+    return report, out
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _plan(plan: Plan | None, chunk: int | None) -> Plan:
+    if not isinstance(plan, Plan | None):
+        raise JbenchError(f"plan is a jbench.Plan, such as Plan('accelerator'), not {plan!r}.")
+    return replace(plan or Plan(), **({} if chunk is None else {"chunk": chunk}))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=8)
+def _sweeper(track: Track, plan: Plan, x64: bool) -> Runner:
+    return Runner(track, plan)

@@ -19,6 +19,9 @@ class Range:
     high: float
     widen: bool = True
 
+    def clip(self, value: float) -> float:
+        return value if self.widen else min(max(value, self.low), self.high)
+
 
 @dataclass(frozen=True)
 class Choices:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,13 +13,17 @@ from jbench.errors import JbenchError, unknown
 from jbench.network import Net, Variables
 from jbench.optimizers import Optimizer
 from jbench.predictions import Probe
+from jbench.scoring import score
 from jbench.specs import Recipe, Track
 from jbench.training import Drawn, Stream, objective
 
 
 @dataclass(frozen=True)
 class Run:
-    """What a probe sees. `x` and `y` are the test split. `objective(params)` is the training loss with its penalty."""
+    """What a probe sees. `x` and `y` are the test split, and `score(net)` is any net's score on it.
+
+    `objective(params)` is the loss over the training split, with its penalty.
+    """
 
     net: Net
     params: Any
@@ -29,6 +34,7 @@ class Run:
     y: Any
     objective: Callable[[Any], Array]
     optimizer: Any
+    score: Callable[[Net], Array]
 
 
 def measure(
@@ -50,7 +56,8 @@ def measure(
         def loss(params: Any) -> Array:
             return objective(track, recipe, net.with_params(params), drawn.splits.train)[0]
 
-        run = Run(net, net.params, opt_state, hp, Stream.PROBE.of(key), *drawn.splits.test, loss, recipe.optimizer)
+        (x, y), on_test = drawn.splits.test, partial(score, track, pair=drawn.splits.test)
+        run = Run(net, net.params, opt_state, hp, Stream.PROBE.of(key), x, y, loss, recipe.optimizer, on_test)
         return [_scalars(probe, probe(run)) for probe in probes]
 
     untrained = initial, Optimizer(recipe).init(initial["params"], Stream.OPTIMIZER.of(key))

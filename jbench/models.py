@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbench.errors import JbenchError
+
 
 def uniform_init(fan_in: int) -> Callable[..., Array]:
     """Uniform within ±1/√fan_in: PyTorch's default, so that figures compare across frameworks."""
@@ -87,7 +89,7 @@ class GRU(nn.RNNCellBase):
 class Recurrent(nn.Module):
     """Runs any flax RNN cell over `[examples, time, features]`, then a dense layer on its last output.
 
-    An idea swaps the cell with `model.clone(cell=...)`. A cell with a method `prepare()` is called as
+    An idea swaps the cell with `with_cell`. A cell with a method `prepare()` is called as
     `cell(carry, x, prepared)`, so that work on its weights alone, such as a matrix inverse, is done once a sequence.
     """
 
@@ -109,3 +111,10 @@ class Recurrent(nn.Module):
             scan = nn.scan(step, variable_broadcast="params", split_rngs=streams, unroll=self.unroll)
             state, _ = scan(self.cell, state, x[:, 1:].swapaxes(0, 1))
         return dense(state[1], self.outputs)
+
+
+def with_cell(model: Any, cell: Any) -> Recurrent:
+    """A recurrent track's model with another cell."""
+    if not isinstance(model, Recurrent):
+        raise JbenchError(f"This idea swaps a recurrent cell, and {type(model).__name__} has none. Use a recurrent track.")
+    return model.clone(cell=cell)

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -59,6 +59,10 @@ class Net:
     def with_params(self, params: Any) -> "Net":
         return Net(self.module, {**self.variables, "params": params}, self.key, self._train)
 
+    def with_module(self, **fields: Any) -> "Net":
+        """The same weights in a clone of the module with these fields changed, as for an ablation."""
+        return Net(self.module.clone(**fields), self.variables, self.key, self._train)
+
     def advance(self, x: Any) -> tuple[Any, Variables]:
         """The prediction and the state after it. A penalty that calls the net on this `x` reuses the pass."""
         prediction, written = self._apply(x)
@@ -68,16 +72,12 @@ class Net:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self._bound, name)
-
-    @cached_property
-    def _bound(self) -> Any:
-        return self.module.bind(self.variables, rngs=_streams(self.key))
+        return getattr(self.module.bind(self.variables, rngs=_streams(self.key)), name)
 
     def _apply(self, x: Any, *args: Any, **kwargs: Any) -> tuple[Any, Variables]:
         def apply(module: Any, flags: dict[str, bool]) -> Any:
-            options = {"rngs": _streams(self.key), "mutable": DenyList("params"), **flags, **kwargs}
-            return module.apply(self.variables, x, *args, **options)
+            options = kwargs if "method" in kwargs else flags | kwargs
+            return module.apply(self.variables, x, *args, rngs=_streams(self.key), mutable=DenyList("params"), **options)
 
         return _in_mode(self.module, self._train, apply)
 

@@ -1,5 +1,6 @@
 """From predictions to one number, with the shape checks that keep it from being silently wrong."""
 
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -20,9 +21,12 @@ _BLOCK_ROWS = 4096
 _CONSTANT_STEPS = 60
 
 
-def score(track: Track, predict: Any, pair: Pair) -> Array:
+def score(track: Track, net: Any, pair: Pair) -> Array:
     """The mean metric, or NaN where a prediction is not finite: an accuracy would hide that."""
+    return _score(track, partial(track.predict, net) if track.predict else net, pair)
 
+
+def _score(track: Track, predict: Any, pair: Pair) -> Array:
     def of_block(block: Pair) -> Array:
         prediction = predict(block[0])
         sound = jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(prediction)]))
@@ -63,7 +67,7 @@ def constant_score(track: Track, splits: Splits, like: Any) -> Array:
     first = jax.tree.map(start, jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), like))
     _, (losses, constants) = lax.scan(step, (first, rprop.init(first)), length=_CONSTANT_STEPS)
     best = rows(constants, jnp.nanargmin(losses))
-    return score(track, lambda x: repeated(best, x), splits.test)
+    return _score(track, lambda x: repeated(best, x), splits.test)
 
 
 def check_shapes(track: Track, prediction: Any, target: Any) -> None:

@@ -53,6 +53,7 @@ class Track:
 
     `data(key)` is pure. `loss` and `metric` take `(prediction, target)` and return one value an example.
     `fixed_rows` says that all seeds split the same rows, which narrows what a verdict speaks for.
+    `predict(net, x)` replaces `net(x)` where a model is scored, such as by a closed-loop rollout.
     `notes` and `warnings` pass into the report. `drop_last` skips each epoch's ragged last batch.
     """
 
@@ -66,6 +67,7 @@ class Track:
     lower_is_better: bool = True
     _: KW_ONLY
     model_name: str = ""
+    predict: Callable[[Any, Any], Any] | None = None
     fixed_rows: bool = False
     drop_last: bool = False
     notes: Sequence[str] = ()

@@ -50,6 +50,8 @@ class Runner:
         self.source = Source(track)
         self.stage = "training"
         self.trained = self.reused = 0
+        # A checksum of each array of the initial weights, for the lowest seed of each batch of runs.
+        self.start_marks: dict[tuple[Trainer, int], NDArray[Any]] = {}
         self._trainers: dict[Any, Trainer] = {}
         self._jobs: dict[Any, Job] = {}
         self._stored: dict[str, dict[bytes, bytes]] = {}
@@ -70,13 +72,6 @@ class Runner:
     def constant(self, arm: Arm, runs: Runs) -> NDArray[Any]:
         """The constant predictor's test score on each run's data."""
         return self._compute(arm, runs, "data")[0]["test"]
-
-    def start_marks(self, arm: Arm, setting: Mapping[str, Any], seed: int) -> NDArray[Any]:
-        """A checksum of each array of a run's initial weights."""
-        counts = self.trained, self.reused
-        marks = self._compute(arm, [(setting, seed)], "scores")[0]["start"][0]
-        self.trained, self.reused = counts
-        return marks
 
     def trainer(self, arm: Arm, setting: Mapping[str, Any]) -> Trainer:
         return self._trainer(arm, *arm.split(setting))
@@ -123,8 +118,8 @@ class Runner:
             records = self._fill(job, records, advance)
             leaves = [records[name] for name in records.dtype.names or () if name.isdigit()]
             outputs = jax.tree.unflatten(jax.tree.structure(job.outputs), leaves)
-            if kind == "scores" and len(groups) > 1:
-                del outputs["start"]  # Its length differs between models.
+            if kind == "scores":
+                self.start_marks[trainer, seeds[0]] = outputs.pop("start")[0].copy()
             parts.append((outputs, records["seconds"]))
             positions += where
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[np.argsort(positions)], *parts)

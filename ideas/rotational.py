@@ -1,0 +1,165 @@
+"""Turn each gradient sideways, towards the direction that training has been taking.
+
+    step = −lr·(g + α·A·g),    A = (u·gᵀ − g·uᵀ) / (|g|·|u⊥|)
+
+u is a running mean of past gradients and u⊥ its part orthogonal to g. A is antisymmetric and of rank two, so A·g is
+orthogonal to g and just as long: it adds motion along the level sets of the loss without changing the descent.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+import jbench as jb
+from jbench import probes
+
+
+class RotationState(NamedTuple):
+    direction: Any
+    rotation: Any  # The last α·A·g, kept for inspection.
+
+
+def skew(g: Any, u: Any) -> Any:
+    """A·g, or zero where u has no part orthogonal to g."""
+    squared = optax.tree.vdot(g, g)
+    for _ in range(2):  # Once leaves too much of g in float32.
+        u = optax.tree.add_scale(u, -optax.tree.vdot(u, g) / jnp.where(squared > 0, squared, 1), g)
+    across = optax.tree.vdot(u, u)
+    usable = across > 1e-12 * squared
+    return optax.tree.scale(jnp.where(usable, jnp.sqrt(squared / jnp.where(usable, across, 1)), 0), u)
+
+
+def rotate(alpha: float | Array, decay: float = 0.9) -> optax.GradientTransformation:
+    """g → g + α·A·g. Chain it before any optimizer: `optax.chain(rotate(0.3), optax.sgd(0.01))`."""
+
+    def update(grads: Any, state: RotationState, params: Any = None) -> tuple[Any, RotationState]:
+        rotation = optax.tree.scale(alpha, skew(grads, state.direction))
+        direction = optax.tree.update_moment(grads, state.direction, decay, 1)
+        return optax.tree.add(grads, rotation), RotationState(direction, rotation)
+
+    return optax.GradientTransformation(lambda w: RotationState(*[optax.tree.zeros_like(w)] * 2), update)
+
+
+def field(loss: Callable[[Any], Array], alpha: float | Array, direction: Any) -> Callable[[Any], Any]:
+    """The weights → −(g + α·A·g), with the running direction held still."""
+
+    def at(params: Any) -> Any:
+        g = jax.grad(loss)(params)
+        return optax.tree.scale(-1, optax.tree.add_scale(g, alpha, skew(g, direction)))
+
+    return at
+
+
+class ControlledState(NamedTuple):
+    alpha: Array
+    key: Array
+    inner: RotationState
+
+
+def controlled(lr: float, alpha: float, bound: float = 1.1, steps: int = 6) -> optax.GradientTransformationExtraArgs:
+    """Rotated SGD that halves α while the spectral radius of its step's Jacobian is above `bound`.
+
+    Below the bound α grows back. The radius is Arnoldi's, from `steps` products, so `update` needs `value_fn`.
+    """
+
+    def init(params: Any) -> ControlledState:
+        return ControlledState(jnp.asarray(alpha, float), jax.random.PRNGKey(0), rotate(alpha).init(params))
+
+    def update(grads: Any, state: ControlledState, params: Any, *, value_fn: Any, **_: Any) -> tuple[Any, Any]:
+        key, used = jax.random.split(state.key)
+        flow = field(value_fn, state.alpha, state.inner.direction)
+        radius = probes.spectral_radius(lambda w: optax.tree.add_scale(w, lr, flow(w)), params, used, steps)
+        allowed = jnp.where(radius <= bound, jnp.minimum(alpha, state.alpha + alpha / 4), state.alpha / 2)
+        turned, inner = rotate(allowed).update(grads, state.inner)
+        return optax.tree.scale(-lr, turned), ControlledState(allowed, key, inner)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+BASES = {"sgd": optax.sgd, "momentum": lambda lr: optax.sgd(lr, momentum=0.9), "adam": optax.adam}
+
+
+@jb.arm(lr=jb.log_range(1e-4, 1e-1), alpha=[0.3, 0.6], base=["sgd"])
+def rotated(model: Any, lr: float, alpha: float, base: str) -> jb.Recipe:
+    return jb.Recipe(model, optax.chain(rotate(alpha), jb.choose("base", base, BASES)(lr)))
+
+
+@jb.arm(lr=jb.log_range(1e-4, 1e-1), alpha=[0.6], bound=[1.1])
+def arnoldi_controlled(model: Any, lr: float, alpha: float, bound: float) -> jb.Recipe:
+    return jb.Recipe(model, controlled(lr, alpha, bound))
+
+
+@jb.arm(lr=jb.log_range(1e-4, 1e-1), base=["sgd"])
+def unrotated(model: Any, lr: float, base: str) -> jb.Recipe:
+    return jb.Recipe(model, BASES[base](lr))
+
+
+@jb.arm(lr=[1e-3, 3e-3, 1e-2], weight_decay=[0.0, 1e-4])
+def adam_with_decay(model: Any, lr: float, weight_decay: float) -> jb.Recipe:
+    return jb.Recipe(model, optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(lr)))
+
+
+def _next_step(run: jb.Run) -> tuple[Any, Any]:
+    """The gradient and the optimizer's state two steps on. An untrained optimizer needs one to have a direction."""
+
+    def step(carry: Any, _: None) -> tuple[Any, Any]:
+        params, state = carry
+        grads = jax.grad(run.objective)(params)
+        steps, state = optax.with_extra_args_support(run.optimizer).update(grads, state, params, value_fn=run.objective)
+        return (optax.apply_updates(params, steps), state), grads
+
+    (_, state), grads = jax.lax.scan(step, (run.params, run.opt_state), length=2)
+    return jax.tree.map(lambda g: g[-1], grads), state
+
+
+@jb.probe("The rotation is orthogonal to the gradient, and α times as long", cosine=jb.near(0, 1e-5), ratio_over_alpha=jb.near(1, 1e-4))
+def rotation_is_orthogonal(run: jb.Run) -> dict[str, Array]:
+    grads, state = _next_step(run)
+    rotation, alpha = optax.tree.get(state, "rotation"), optax.tree.get(state, "alpha", run.hp["alpha"])
+    ratio = probes.norm(rotation) / probes.norm(grads)
+    return {"cosine": probes.cosine(rotation, grads), "ratio_over_alpha": ratio / alpha, "norm_ratio": ratio}
+
+
+@jb.probe("At the trained weights the flow turns: its Jacobian has complex eigenvalues", imaginary_share=jb.above(1e-3))
+def flow_turns(run: jb.Run) -> dict[str, Array]:
+    flow, lr = field(run.objective, run.hp["alpha"], optax.tree.get(run.opt_state, "direction")), run.hp["lr"]
+    values = probes.ritz_values(flow, run.params, run.key, steps=20)
+    rayleigh = probes.rayleigh_quotient(flow, run.params, flow(run.params))
+    return {
+        "imaginary_share": jnp.abs(values.imag).max() / jnp.abs(values[0]),
+        "rayleigh_quotient": rayleigh,
+        "euler_factor": jnp.abs(1 + lr * rayleigh),
+        "step_spectral_radius": jnp.abs(1 + lr * values).max(),
+    }
+
+
+idea = jb.Idea(
+    track="tabular",
+    candidate=rotated,
+    probes=[rotation_is_orthogonal, flow_turns],
+    off={"alpha": 0.0},
+    classic=jb.Classic(baseline=adam_with_decay),
+)
+
+
+def _variant(description: str, **changes: Any) -> jb.Idea:
+    return replace(idea, description=description, classic=jb.Classic(), **changes)
+
+
+_on_adam = rotated.over(base=["adam"])
+variants = {
+    "momentum": _variant("Rotated momentum, against Adam.", candidate=rotated.over(base=["momentum"])),
+    "adam": _variant("Rotated Adam, against Adam.", candidate=_on_adam),
+    "arnoldi": _variant("With the controller that shrinks α.", candidate=arnoldi_controlled, off=None),
+    "vs_sgd": _variant("Rotated SGD, against SGD.", baseline=unrotated, off=None),
+    "vs_momentum": _variant("Rotated SGD, against momentum.", baseline=unrotated.over(base=["momentum"]), off=None),
+    **{
+        track: _variant(f"Rotated Adam on {track}.", track=track, candidate=_on_adam.over(alpha=[0.3]), off=None)
+        for track in ("vision", "sequence", "dynamics")
+    },
+}

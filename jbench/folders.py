@@ -1,0 +1,41 @@
+"""A run's folder: `report.json` and the page drawn from it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from jbench.errors import JbenchError
+from jbench.files import write_atomically
+from jbench.report import Report
+
+ROOT = Path("jbench-runs")
+FILES = ["report.json", "report.html"]
+
+
+def slug(name: str) -> str:
+    """A name as part of a path."""
+    return re.sub(r"[^\w.]+", "-", name).strip("-.")[:60] or "unnamed"
+
+
+def claim(folder: Path, experiment: str, seeds: int | str, force: bool) -> None:
+    """Refuse a folder that cannot be written, or whose report this run would not repeat or extend."""
+    if (folder / FILES[0]).exists() and not force and not _superseded(folder, experiment, seeds):
+        raise JbenchError(f"{folder} holds the report of a different experiment. Choose another --out, or pass --force.")
+    write_atomically(folder / ".writable", "", durable=False)
+    (folder / ".writable").unlink(missing_ok=True)
+
+
+def write(folder: Path, report: Report) -> None:
+    report.save(folder / FILES[0])
+    from jbench.rendering.pages import report_page
+
+    write_atomically(folder / FILES[1], report_page(report))
+
+
+def _superseded(folder: Path, experiment: str, seeds: int | str) -> bool:
+    try:
+        before: dict[str, Any] = Report.load(folder).bench_report["reproduce"]
+        asked = before["seeds_asked"]
+        return before["experiment"] == experiment and (asked == seeds or (seeds != "auto" and int(seeds) >= len(before["seeds"])))
+    except (JbenchError, KeyError, TypeError):
+        return False

@@ -1,0 +1,138 @@
+"""The pilot: a few seeds that are never evaluated pick an arm's choices and centre its ranges, by validation score."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jbench.axes import Range, Setting
+from jbench.specs import Arm
+from jbench.sweeps import Runner, sweep
+
+SPACING = 0.25  # decades between neighbouring trials
+WIDENING = 4  # decades that the search may leave a range by
+_REFINED = 3  # spacings on each side of the best coarse value
+
+
+class Tried(NamedTuple):
+    """A setting and its score on each seed. NaN is a diverged run."""
+
+    setting: Setting
+    scores: NDArray[Any]
+
+
+@dataclass
+class Tuning:
+    centre: Setting
+    tried: list[Tried] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+def rank(losses: NDArray[Any]) -> tuple[int, float]:
+    """Settings order by their diverged seeds, and then by their mean."""
+    finite = losses[np.isfinite(losses)]
+    return len(losses) - len(finite), float(finite.mean(dtype=float)) if len(finite) else math.inf
+
+
+def combinations(arm: Arm) -> list[Setting]:
+    """Each combination of the arm's choices, with the ranges at their middles."""
+    lists = {name: axis.values for name, axis in arm.choices.items()}
+    return [arm.middle() | dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
+
+
+def pilot(runner: Runner, arm: Arm, seeds: Sequence[int]) -> Tuning:
+    tuning, sign = Tuning(arm.middle()), 1 if runner.track.lower_is_better else -1
+    if not arm.tuned:
+        return tuning
+    seen: dict[str, NDArray[Any]] = {}
+
+    def losses(settings: list[Setting]) -> NDArray[Any]:
+        if new := list({repr(each): each for each in settings if repr(each) not in seen}.values()):
+            scores = sweep(runner, arm, new, seeds)
+            seen.update(zip(map(repr, new), sign * scores.validation.astype(float), strict=True))
+            tuning.tried += map(Tried, new, scores.validation)
+            tuning.seconds += float(scores.seconds.sum())
+        return np.stack([seen[repr(each)] for each in settings])
+
+    starts = combinations(arm)
+    if not arm.ranges:
+        losses(starts)  # One batch, where there is nothing to search.
+    (diverged, _), centre, open_ends = min((_search(arm, start, losses) for start in starts), key=lambda each: each[0])
+    if diverged == len(seeds):
+        tuning.warnings.append("every pilot run diverged, so the studies start from the middle of the search space")
+        return tuning
+    tuning.centre = centre
+    tuning.warnings += [
+        f"the best {name} lies at the edge of the search, at {centre[name]:.3g}, so the optimum was not bracketed"
+        for name in open_ends
+    ]
+    return tuning
+
+
+def _search(
+    arm: Arm, centre: Setting, losses: Callable[[list[Setting]], NDArray[Any]]
+) -> tuple[tuple[int, float], Setting, list[str]]:
+    """Centre one range at a time, the learning rate first and, where others follow, last again."""
+    names = sorted(arm.ranges, key=lambda name: name not in ("lr", "learning_rate"))
+    ranks, bracketed = [] if names else [rank(losses([centre])[0])], {}
+    for name in names + names[:1] * (len(names) > 1):
+
+        def along(values: Iterable[float], at: Setting = centre, name: str = name) -> NDArray[Any]:
+            return losses([at | {name: value} for value in values])
+
+        best, value, bracketed[name] = _centre(arm.ranges[name], along)
+        centre = centre | {name: value}
+        ranks.append(best)
+    return ranks[-1], centre, [name for name in names if not bracketed[name]]
+
+
+def _centre(axis: Range, losses: Callable[[Iterable[float]], NDArray[Any]]) -> tuple[tuple[int, float], float, bool]:
+    """The best rank along a range, the centre for the studies, and whether the optimum was bracketed."""
+    top = 2 * math.ceil(math.log10(axis.high / axis.low) / (2 * SPACING) - 1e-9)
+    slack = round(WIDENING / SPACING) * axis.widen
+
+    def value(step: float) -> float:
+        return axis.clip(axis.low * 10 ** (step * SPACING))
+
+    def ranks(steps: Iterable[int]) -> list[tuple[int, float]]:
+        return [rank(row) for row in losses(map(value, steps))]
+
+    low, high = 0, top
+    while True:
+        coarse = range(low, high + 1, 2)
+        ranked = ranks(coarse)
+        tied = [step for step, each in zip(coarse, ranked, strict=True) if each == min(ranked)]
+        # The studies reach more than half a decade from the centre, so the best value needs two points on each side.
+        wider = max(min(low, tied[0] - 4), -slack), min(max(high, tied[-1] + 4), top + slack)
+        if wider == (low, high):
+            break
+        low, high = wider
+    best = tied[len(tied) // 2]
+    fine = range(max(low, best - _REFINED), min(high, best + _REFINED) + 1)
+    lowest = min(ranks(fine))
+    if math.isinf(lowest[1]):
+        return lowest, math.sqrt(axis.low * axis.high), True
+    flat = len(tied) == len(coarse)
+    return lowest, value(_soft_minimum(fine, losses(map(value, fine)))), flat or low < best < high
+
+
+def _soft_minimum(steps: Sequence[int], losses: NDArray[Any]) -> float:
+    """The mean of the steps, weighted by how far their scores are from the best in units of the seeds' noise.
+
+    The plain minimum jumps from one grid point to the next. Two arms that differ only in where their grids fall then
+    get centres apart, and enough seeds detect that.
+    """
+    diverged, means = np.array([rank(row) for row in losses]).T
+    usable = diverged == diverged.min()
+    residuals = np.abs(np.diff(losses[usable] - means[usable, None], axis=0))
+    noise = np.median(residuals[np.isfinite(residuals)]) if np.isfinite(residuals).any() else 0.0
+    gaps = means[usable] - means[usable].min()
+    # Beside a cliff the noise is that of runs that blew up. It must not outweigh the rise around the best itself.
+    noise = min(noise, 4 * np.sort(gaps)[:3].max())
+    weights = np.exp(-gaps / noise) if noise else gaps == 0
+    return float(np.average(np.array(steps)[usable], weights=weights))

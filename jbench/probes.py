@@ -1,0 +1,156 @@
+"""A toolbox for measuring mechanisms. Derivatives come from `jax.jvp` and `jax.jacfwd`, never finite differences.
+
+Points and directions may be pytrees. Everything here can be jitted and vmapped, and needs no other part of jbench.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+Map = Callable[[Any], Any]
+Step = Callable[[Any, Any], Any]
+
+
+def flat(tree: Any) -> Array:
+    return ravel_pytree(tree)[0]
+
+
+def norm(tree: Any) -> Array:
+    return jnp.linalg.norm(flat(tree))
+
+
+def cosine(a: Any, b: Any) -> Array:
+    return jnp.sum(flat(a) * flat(b)) / (norm(a) * norm(b))
+
+
+def jacobian(f: Map, x: Any) -> Array:
+    """The matrix `[outputs, inputs]` of `f` at `x`."""
+    return jax.jacfwd(_on_vectors(f, x))(flat(x))
+
+
+def spectrum(f: Map, x: Any) -> Array:
+    """The eigenvalues of the Jacobian, the largest modulus first."""
+    return _by_modulus(jnp.linalg.eigvals(jacobian(f, x)))
+
+
+def rayleigh_quotient(f: Map, x: Any, v: Any) -> Array:
+    """vᵀJv / vᵀv."""
+    return jnp.sum(flat(v) * flat(jax.jvp(f, (x,), (v,))[1])) / jnp.sum(flat(v) ** 2)
+
+
+def ritz_values(f: Map, x: Any, key: Array, steps: int = 30) -> Array:
+    """Arnoldi's estimates of the Jacobian's outer eigenvalues, the largest modulus first, from `steps` products."""
+    return _by_modulus(jnp.linalg.eigvals(_arnoldi(f, x, key, steps)))
+
+
+def spectral_radius(f: Map, x: Any, key: Array, steps: int = 30) -> Array:
+    """The largest modulus of an eigenvalue of the Jacobian. It holds `steps` vectors, and never the matrix."""
+    return jnp.abs(ritz_values(f, x, key, steps)[0])
+
+
+def sharpness(loss: Callable[[Any], Array], params: Any, key: Array, steps: int = 30) -> Array:
+    """The largest eigenvalue of the Hessian."""
+    return jnp.linalg.eigvalsh(_arnoldi(jax.grad(loss), params, key, steps))[-1]
+
+
+def norm_ratio(step: Map, state: Any, k: int = 1) -> Array:
+    """|stepᵏ(state)| / |state|."""
+    return norm(lax.fori_loop(0, k, lambda _, now: step(now), state)) / norm(state)
+
+
+def lyapunov_exponent(step: Step, state: Any, inputs: Any, key: Array) -> Array:
+    """The mean log growth, each step, of a random tangent carried along `state = step(state, input)`."""
+    return _growth(lambda f, h, v: jax.jvp(f, (h,), (v,)), step, state, inputs, key)
+
+
+def separation_slope(step: Step, state: Any, inputs: Any, key: Array, gap: float = 1e-2) -> Array:
+    """The cross-check of `lyapunov_exponent`: watch a second trajectory, pulled back to `gap` after each step."""
+
+    def nearby(f: Map, h: Array, v: Array) -> tuple[Array, Array]:
+        here, there = jax.vmap(f)(jnp.stack([h, h + gap * v]))
+        return here, (there - here) / gap
+
+    return _growth(nearby, step, state, inputs, key)
+
+
+def scaling_exponent(f: Map, x: Any) -> Array:
+    """d log|f(s·x)| / d log s at s = 1, which is k for a homogeneous function of degree k."""
+    value, slope = jax.jvp(f, (x,), (x,))
+    return jnp.sum(flat(value) * flat(slope)) / jnp.sum(flat(value) ** 2)
+
+
+def leakage(vector: Array, basis: Array) -> Array:
+    """The length of the part of a vector outside the subspace that the columns of `basis` span."""
+    onto = jnp.linalg.qr(basis)[0]
+    return jnp.linalg.norm(vector - onto @ (onto.T @ vector))
+
+
+def equivariance_error(f: Map, x: Any, on_input: Map, on_output: Map = lambda y: y) -> Array:
+    """|f(g·x) − g·f(x)| / |g·f(x)|. Without `on_output`, this is the error of invariance."""
+    expected = flat(on_output(f(x)))
+    return jnp.linalg.norm(flat(f(on_input(x))) - expected) / jnp.linalg.norm(expected)
+
+
+def fluctuation_response(step: Callable[[Any, Array, Array], Any], state: Any, key: Array, temperature: float, steps: int = 20_000, position: Map = flat) -> Array:
+    """|C/T − χ| / |χ| for the noisy chain `state = step(state, force, key)`, which is zero in equilibrium.
+
+    C is the covariance of `position(state)`, and χ the derivative of its mean by a constant force. The first tenth of
+    the chain is discarded. It takes a tangent for each coordinate of the position, so keep those few.
+    """
+
+    def moments(force: Array) -> tuple[Array, Array]:
+        def advance(now: Any, key: Array) -> tuple[Any, Array]:
+            return step(now, force, key), position(now)
+
+        path = lax.scan(advance, state, jax.random.split(key, steps))[1][steps // 10 :]
+        return path.mean(0), jnp.cov(path, rowvar=False)
+
+    response, covariance = jax.jacfwd(moments, has_aux=True)(jnp.zeros_like(position(state)))
+    return norm(covariance / temperature - response) / norm(response)
+
+
+def _on_vectors(f: Map, like: Any) -> Callable[[Array], Array]:
+    unravel = ravel_pytree(like)[1]
+    return lambda vector: flat(f(unravel(vector)))
+
+
+def _by_modulus(values: Array) -> Array:
+    return values[jnp.argsort(-jnp.abs(values))]
+
+
+def _direction(key: Array, like: Array) -> Array:
+    vector = jax.random.normal(key, like.shape, like.dtype)
+    return vector / jnp.linalg.norm(vector)
+
+
+def _arnoldi(f: Map, x: Any, key: Array, steps: int) -> Array:
+    """The Jacobian in an orthonormal basis of a random Krylov space."""
+    point = flat(x)
+    steps, product = min(steps, point.size), jax.linearize(_on_vectors(f, x), point)[1]
+
+    def extend(basis: Array, j: Array) -> tuple[Array, Array]:
+        def orthogonal(w: Array) -> Array:
+            return w - (basis @ w) @ basis
+
+        image = product(basis[j])
+        rest = orthogonal(orthogonal(image))  # Once is not enough in float32.
+        # Where the space has closed, what is left is rounding: go on from a new direction.
+        closed = jnp.linalg.norm(rest) <= 10 * jnp.finfo(rest.dtype).eps * jnp.linalg.norm(image)
+        rest = orthogonal(jnp.where(closed, _direction(jax.random.fold_in(key, j), point), rest))
+        basis = basis.at[j + 1].set(rest / jnp.linalg.norm(rest), mode="drop")
+        return basis, basis @ image
+
+    basis = jnp.zeros((steps, point.size), point.dtype).at[0].set(_direction(jax.random.fold_in(key, steps), point))
+    return lax.scan(extend, basis, jnp.arange(steps))[1].T
+
+
+def _growth(push: Callable[..., tuple[Array, Array]], step: Step, state: Any, inputs: Any, key: Array) -> Array:
+    def advance(carry: tuple[Array, Array], now: Any) -> tuple[tuple[Array, Array], Array]:
+        h, v = push(_on_vectors(lambda h: step(h, now), state), *carry)
+        return (h, v / jnp.linalg.norm(v)), jnp.log(jnp.linalg.norm(v))
+
+    return lax.scan(advance, (flat(state), _direction(key, flat(state))), inputs)[1].mean()

@@ -1,0 +1,118 @@
+"""How an arm gets one score for each seed: by a study of the seed's own, or by the classic grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jbench.axes import Setting
+from jbench.pilot import SPACING, Tried, Tuning, rank
+from jbench.specs import Arm
+from jbench.sweeps import Runner, sweep
+
+TRIALS = 5
+CLASSIC_GRID = (1e-3, 3e-3, 1e-2)
+
+
+@dataclass(frozen=True)
+class Studied:
+    """An arm's pick for each seed, with its scores. A diverged pick's test score is NaN."""
+
+    arm: Arm
+    tuning: Tuning
+    seeds: list[int]
+    picks: list[Setting]
+    validation: NDArray[Any]
+    test: NDArray[Any]
+    curves: NDArray[Any]
+    trials: int
+    diverged_runs: int
+    seconds: float
+
+    @property
+    def runs(self) -> list[tuple[Setting, int]]:
+        return list(zip(self.picks, self.seeds, strict=True))
+
+    def then(self, more: "Studied") -> "Studied":
+        """These seeds, followed by more from the same pilot."""
+        arrays = (np.concatenate([getattr(self, a), getattr(more, a)]) for a in ("validation", "test", "curves"))
+        return Studied(
+            self.arm,
+            self.tuning,
+            self.seeds + more.seeds,
+            self.picks + more.picks,
+            *arrays,  # type: ignore[arg-type]
+            trials=self.trials,
+            diverged_runs=self.diverged_runs + more.diverged_runs,
+            seconds=self.seconds + more.seconds,
+        )
+
+
+def comb(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[Setting]:
+    """A seed's trials around the centre: a Latin hypercube, moved along each range by a shift drawn from the seed.
+
+    A fixed grid would land nearer the optimum for one arm than for the other. The `shared` ranges, which both arms
+    tune, get the same shifts in both. A range that only this arm has varies within one spacing: it may be the
+    learning rate in disguise, and at full width it would scatter the trials along that.
+    """
+    full = list(shared) or list(arm.ranges)[:1]
+    names = full + [name for name in arm.ranges if name not in full]
+    shifts = np.random.SeedSequence(seed).generate_state(len(names)) / 2**32
+    trials = [dict(centre) for _ in range(TRIALS if names else 1)]
+    for position, (name, shift) in enumerate(zip(names, shifts, strict=True)):
+        spacing = SPACING if name in full else SPACING / TRIALS
+        for i, trial in enumerate(trials):
+            tooth = (i * (position % (TRIALS - 1) + 1) + position // (TRIALS - 1)) % TRIALS
+            trial[name] = arm.ranges[name].clip(centre[name] * 10 ** (spacing * (tooth + float(shift) - TRIALS / 2)))
+    return trials
+
+
+def study(runner: Runner, arm: Arm, tuning: Tuning, seeds: Sequence[int], shared: Sequence[str]) -> Studied:
+    """Each seed trains its comb and picks by its own validation score."""
+    combs = [comb(arm, tuning.centre, seed, shared) for seed in seeds]
+    scores = runner.train(arm, [(trial, seed) for seed, trials in zip(seeds, combs, strict=True) for trial in trials])
+    trials, sign = len(combs[0]), 1 if runner.track.lower_is_better else -1
+    best = np.nan_to_num(sign * scores.validation, nan=np.inf).reshape(-1, trials).argmin(1)
+    rows = np.arange(len(seeds)) * trials + best
+    validation = scores.validation[rows]
+    return Studied(
+        arm,
+        tuning,
+        list(seeds),
+        [each[i] for each, i in zip(combs, best, strict=True)],
+        validation,
+        np.where(np.isnan(validation), np.nan, scores.test[rows]),
+        scores.train_curve[rows],
+        trials,
+        int(np.isnan(scores.validation).sum()),
+        float(scores.seconds.sum()),
+    )
+
+
+def classic_grid(arm: Arm) -> list[Setting]:
+    axes = {name: CLASSIC_GRID if name in arm.ranges else arm.choices[name].values for name in arm.space}
+    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def classic(runner: Runner, arm: Arm, seeds: Sequence[int], choosing: int) -> Studied:
+    """One setting for all seeds, chosen by the test scores of the first `choosing` of them. This is biased."""
+    grid, sign = classic_grid(arm), 1 if runner.track.lower_is_better else -1
+    tried = sweep(runner, arm, grid, seeds[:choosing])
+    best = min(range(len(grid)), key=lambda i: rank(sign * tried.test[i]))
+    parts = [(tried, best), *([(sweep(runner, arm, [grid[best]], seeds[choosing:]), 0)] if seeds[choosing:] else [])]
+    validation, test, curves = (np.concatenate([scores[field][row] for scores, row in parts]) for field in range(3))
+    return Studied(
+        arm,
+        Tuning(grid[best], list(map(Tried, grid, tried.test))),
+        list(seeds),
+        [grid[best]] * len(seeds),
+        validation,
+        test,
+        curves,
+        len(grid),
+        sum(int(np.isnan(scores.test).sum()) for scores, _ in parts),
+        sum(float(scores.seconds.sum()) for scores, _ in parts),
+    )
