@@ -134,8 +134,12 @@ def _variant(description: str, **changes: Any) -> jb.Idea:
 
 
 variants = {
-    "sampled": _variant("Routes drawn at each step.", candidate=contracted.over(sampled=[True]), baseline=routed.over(sampled=[True])),
-    "strengths": _variant("Other weights and targets.", candidate=contracted.over(weight=[0.005, 0.5], target=[0.8, 0.99])),
+    "sampled": _variant(
+        "Routes drawn at each step.", candidate=contracted.over(sampled=[True]), baseline=routed.over(sampled=[True])
+    ),
+    "strengths": _variant(
+        "Other weights and targets.", candidate=contracted.over(weight=[0.005, 0.5], target=[0.8, 0.99])
+    ),
     "vs_gru": _variant("Against the GRU.", baseline=None),
     "adding": _variant("On the adding problem.", track="sequence"),
     "digits": _variant("On digits read row by row.", track="vision:layout=rows"),

@@ -86,26 +86,33 @@ def gated(model: Any, lr: float, threshold: float, residual: str) -> jb.Recipe:
     def closure_loss(net: jb.Net, x: Array, y: Array) -> Array:
         return jnp.mean(net.closure_error(x) ** 2)
 
-    return jb.Recipe(GatedLift(model, threshold, residual), optax.adam(lr), closure_loss if residual == "closure" else None)
+    return jb.Recipe(
+        GatedLift(model, threshold, residual), optax.adam(lr), closure_loss if residual == "closure" else None
+    )
 
 
-@jb.probe("The proxy is cubic: 1.5 times the amplitude gives 3.375 times the proxy", ratio_at_1p5=jb.near(3.375, 1e-3), exponent=jb.near(3, 1e-3))
+@jb.probe(
+    "The proxy is cubic: 1.5 times the amplitude gives 3.375 times the proxy",
+    ratio_at_1p5=jb.near(3.375, 1e-3),
+    exponent=jb.near(3, 1e-3),
+)
 def proxy_is_cubic(run: jb.Run) -> dict[str, Array]:
     ratio = cubic_proxy(1.5 * run.x).mean() / cubic_proxy(run.x).mean()
     return {"ratio_at_1p5": ratio, "exponent": probes.scaling_exponent(cubic_proxy, run.x)}
 
 
-def gate(run: jb.Run) -> dict[str, Array]:
-    rho, shut = run.net.rho(run.x), run.net.with_module(threshold=1.0)
-    return {
-        "error_when_shut": run.score(shut) / run.score(run.net),
-        "open_share": jnp.mean(rho > run.hp["threshold"]),
-        "mean_rho": rho.mean(),
-    }
+@jb.probe(
+    "The trained model needs the cubic features: shutting the gate adds over 10% loss", loss_when_shut=jb.above(1.1)
+)
+def cubics_are_used(run: jb.Run) -> dict[str, Array]:
+    ratio = run.test_loss(run.net.with_module(threshold=1.0)) / run.test_loss(run.net)
+    return {"loss_when_shut": ratio, "mean_rho": run.net.rho(run.x).mean(), **gate_selects(run)}
 
 
-cubics_are_used = jb.probe("The trained model needs the cubic features: shutting the gate adds over 10% error", error_when_shut=jb.above(1.1))(gate)
-gate_selects = jb.probe("The gate selects: it is open on 10% to 90% of examples", open_share=jb.near(0.5, 0.4))(gate)
+@jb.probe("The gate selects: it is open on 10% to 90% of examples", open_share=jb.near(0.5, 0.4))
+def gate_selects(run: jb.Run) -> dict[str, Array]:
+    return {"open_share": jnp.mean(run.net.rho(run.x) > run.hp["threshold"])}
+
 
 _REPORTED_RATES = [1e-3, 3e-3, 6e-3]
 idea = jb.Idea(
@@ -120,7 +127,15 @@ idea = jb.Idea(
 
 def _variant(description: str, track: str = "dynamics", **axes: Any) -> jb.Idea:
     checks = [gate_selects, cubics_are_used] if axes else idea.probes
-    return replace(idea, description=description, track=track, candidate=gated.over(**axes), probes=checks, off=None, classic=jb.Classic())
+    return replace(
+        idea,
+        description=description,
+        track=track,
+        candidate=gated.over(**axes),
+        probes=checks,
+        off=None,
+        classic=jb.Classic(),
+    )
 
 
 variants = {

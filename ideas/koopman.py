@@ -80,7 +80,11 @@ def cayley_lift(model: Any, lr: float, coupling: float, features: int, channels:
     return jb.Recipe(jb.models.with_cell(model, KoopmanCell(features, channels, coupling, h)), optax.adam(lr))
 
 
-@jb.probe("The Cayley map keeps the norm, and explicit Euler grows it", cayley_norm_error=jb.below(1e-5), euler_20_step_ratio=jb.above(1))
+@jb.probe(
+    "The Cayley map keeps the norm, and explicit Euler grows it",
+    cayley_norm_error=jb.below(1e-5),
+    euler_20_step_ratio=jb.above(1),
+)
 def norm_is_kept(run: jb.Run) -> dict[str, Array]:
     cell = run.net.cell
     transition, generator = cell.prepare(), cell.generator()
@@ -91,11 +95,12 @@ def norm_is_kept(run: jb.Run) -> dict[str, Array]:
     }
 
 
-@jb.probe("The trained model uses the lift: uncoupling the channels changes its output by over 10%", output_change=jb.above(0.1))
+@jb.probe(
+    "The trained model uses the lift: uncoupling the channels adds over 10% loss", loss_when_uncoupled=jb.above(1.1)
+)
 def lift_is_used(run: jb.Run) -> dict[str, Array]:
     uncoupled = run.net.with_module(cell=run.net.module.cell.clone(coupling=0.0))
-    change = probes.norm(uncoupled(run.x) - run.net(run.x)) / probes.norm(run.net(run.x))
-    return {"output_change": change, "score_uncoupled": run.score(uncoupled)}
+    return {"loss_when_uncoupled": run.test_loss(uncoupled) / run.test_loss(run.net)}
 
 
 idea = jb.Idea(track="dynamics", candidate=cayley_lift, probes=[norm_is_kept, lift_is_used], off={"coupling": 0.0})

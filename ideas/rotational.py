@@ -117,7 +117,11 @@ def _next_step(run: jb.Run) -> tuple[Any, Any]:
     return jax.tree.map(lambda g: g[-1], grads), state
 
 
-@jb.probe("The rotation is orthogonal to the gradient, and α times as long", cosine=jb.near(0, 1e-5), ratio_over_alpha=jb.near(1, 1e-4))
+@jb.probe(
+    "The rotation is orthogonal to the gradient, and α times as long",
+    cosine=jb.near(0, 1e-5),
+    ratio_over_alpha=jb.near(1, 1e-4),
+)
 def rotation_is_orthogonal(run: jb.Run) -> dict[str, Array]:
     grads, state = _next_step(run)
     rotation, alpha = optax.tree.get(state, "rotation"), optax.tree.get(state, "alpha", run.hp["alpha"])
@@ -125,7 +129,7 @@ def rotation_is_orthogonal(run: jb.Run) -> dict[str, Array]:
     return {"cosine": probes.cosine(rotation, grads), "ratio_over_alpha": ratio / alpha, "norm_ratio": ratio}
 
 
-@jb.probe("At the trained weights the flow turns: its Jacobian has complex eigenvalues", imaginary_share=jb.above(1e-3))
+@jb.probe("The trained flow turns: its Jacobian has complex outer eigenvalues", imaginary_share=jb.above(1e-3))
 def flow_turns(run: jb.Run) -> dict[str, Array]:
     flow, lr = field(run.objective, run.hp["alpha"], optax.tree.get(run.opt_state, "direction")), run.hp["lr"]
     values = probes.ritz_values(flow, run.params, run.key, steps=20)

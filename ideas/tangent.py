@@ -95,7 +95,9 @@ def stays_tangent(run: jb.Run) -> dict[str, Array]:
     planes = jnp.stack([across, jnp.cross(normals, across)], -1)
     values = {"largest_leakage": jax.vmap(probes.leakage)(run.net(run.x), planes).max()}
     if isinstance(run.net.module, Projected):
-        values["mean_leakage_before"] = jax.vmap(probes.leakage)(run.net.with_module(strength=0.0)(run.x), planes).mean()
+        values["mean_leakage_before"] = jax.vmap(probes.leakage)(
+            run.net.with_module(strength=0.0)(run.x), planes
+        ).mean()
     return values
 
 
@@ -111,19 +113,29 @@ def rotation_change(run: jb.Run) -> dict[str, Array]:
 
 
 learns_to_turn = jb.probe(
-    "Training teaches it most of the symmetry: a rotation changes the prediction by under 50%", rotation_change=jb.below(0.5)
+    "Training teaches it most of the symmetry: a rotation changes the prediction by under 50%",
+    rotation_change=jb.below(0.5),
 )(rotation_change)
-turns_exactly = jb.probe("A rotation changes the prediction by under 1%", rotation_change=jb.below(0.01))(rotation_change)
+turns_exactly = jb.probe("A rotation changes the prediction by under 1%", rotation_change=jb.below(0.01))(
+    rotation_change
+)
 
-idea = jb.Idea(track="tangent_surface", candidate=projected, probes=[stays_tangent, learns_to_turn], off={"strength": 0.0})
+idea = jb.Idea(
+    track="tangent_surface", candidate=projected, probes=[stays_tangent, learns_to_turn], off={"strength": 0.0}
+)
 
 _exact = jb.Idea("tangent_surface", equivariant, probes=[stays_tangent, turns_exactly])
 _away = {name: f"tangent_surface:test_surface={name}" for name in ("torus", "deformed")}
 variants = {
     "equivariant": replace(_exact, description="Message passing with least-squares Jacobians."),
-    "flop_matched": replace(_exact, description="That, against an MLP of equal FLOPs.", baseline=resized.over(width=[21])),
+    "flop_matched": replace(
+        _exact, description="That, against an MLP of equal FLOPs.", baseline=resized.over(width=[21])
+    ),
     "large": replace(_exact, description="That, on patches of 128 points.", track="tangent_surface:points=128"),
-    **{name: replace(idea, description=f"Trained on the sphere, tested on: {name}.", track=t) for name, t in _away.items()},
+    **{
+        name: replace(idea, description=f"Trained on the sphere, tested on: {name}.", track=t)
+        for name, t in _away.items()
+    },
     **{
         f"equivariant_{name}": replace(_exact, description=f"Equivariant, from the sphere to: {name}.", track=track)
         for name, track in _away.items()

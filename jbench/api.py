@@ -1,6 +1,7 @@
 """The entry points, which also take ideas and tracks by name."""
 
 import hashlib
+import json
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -17,8 +18,9 @@ from jbench.errors import JbenchError
 from jbench.findings import findings
 from jbench.jobs import key_of
 from jbench.plans import Plan
-from jbench.protocol import DEFAULT_SEEDS, Design, code_hash, experiment
+from jbench.protocol import Design, code_hash, experiment
 from jbench.report import Report
+from jbench.request import Request
 from jbench.specs import Arm, Idea, Track
 from jbench.sweeps import Progress, Runner
 
@@ -67,13 +69,15 @@ def benchmark(
     `out` is a folder for `report.json` and `report.html`. `cache=False` neither reads nor writes the cache folder.
     Where the baseline is no better than a constant, the report's verdicts are None.
     """
-    design = Design(DEFAULT_SEEDS.get(protocol, 0) if seeds is None else seeds, seed, protocol, margin)
+    plan = _plan(plan, chunk)
+    flags: dict[str, Any] = {"epochs": epochs, "seeds": seeds, "seed": seed, "protocol": protocol, "margin": margin}
+    request = Request(str(idea), track and str(track), chunk=plan.chunk, plan=plan.kind, **flags)  # type: ignore[arg-type]
+    design, named = request.design(), not isinstance(idea, Idea) and not isinstance(track, Track)
     idea = idea if isinstance(idea, Idea) else loading.load_idea(idea)
-    on = loading.load_track(track or idea.track)
-    idea = replace(idea, track=on if epochs is None else replace(on, epochs=epochs))
-    call = f"jbench.benchmark(idea, seeds={design.seeds!r}, seed={seed}, protocol={protocol!r}, margin={margin})"
-    folder = None if out is None else Path(out)
-    return conduct(idea, design, _plan(plan, chunk), cache, progress, folder, force, call)[0]
+    idea = replace(idea, track=replace(request, track=None).load_track(track or idea.track))
+    return conduct(
+        idea, design, plan, cache, progress, Path(out) if out else None, force, origin=request if named else None
+    )[0]
 
 
 def conduct(
@@ -84,9 +88,8 @@ def conduct(
     progress: Progress | None = None,
     out: Path | None = None,
     force: bool = False,
-    how_to_run: str = "",
-    request: dict[str, Any] | None = None,
     nested: bool = False,
+    origin: Request | None = None,
 ) -> tuple[Report, Path | None]:
     """Run an experiment and file its report, in `out` or, if `nested`, in a folder of its own under `out`."""
     began, name = time.perf_counter(), idea.name or idea.candidate.name
@@ -103,11 +106,17 @@ def conduct(
         data = findings(runner, idea, design, outcome, time.perf_counter() - began)
     bench = data.pop("bench_report")
     asked = design.seeds if design.seeds == "auto" else int(design.seeds)
+    request = origin and json.loads(json.dumps(origin.anchored(), default=int))
+    call = f"jbench.benchmark(idea, seeds={asked!r}, seed={design.seed}, protocol={design.protocol!r}, margin={design.margin})"
     bench["reproduce"] |= {"code_hash": code, "experiment": identity, "seeds_asked": asked, "request": request}
     if loading.split_name(runner.track.name)[0] not in loading.built_in("tracks") or runner.track.notes:
         source = request and (request["data"] or request["track"])
         bench["custom_track"] = {"name": runner.track.name, "file": source and Path(source).name}
-    data |= {"how_to_run": how_to_run, "files": folders.FILES * bool(out), "bench_report": bench}
+    data |= {
+        "how_to_run": origin.command() if origin else call,
+        "files": folders.FILES * bool(out),
+        "bench_report": bench,
+    }
     report = Report(data, lambda role: runner.weights(outcome.arms[role].arm, outcome.arms[role].runs))
     if out and writes:
         folders.claim(out, identity, design.seeds, force)  # Another run may have finished there meanwhile.

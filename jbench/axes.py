@@ -78,3 +78,11 @@ def describe(setting: Mapping[str, Any]) -> Setting:
         return getattr(value, "__name__", None) or str(value)
 
     return {name: label(value) for name, value in setting.items()}
+
+
+def describe_space(space: Mapping[str, Axis]) -> dict[str, Any]:
+    """A search space as JSON: a list for choices, and `low` and `high` for a range."""
+    return {
+        name: {"low": axis.low, "high": axis.high} if isinstance(axis, Range) else describe({name: axis.values})[name]
+        for name, axis in space.items()
+    }

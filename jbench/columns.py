@@ -29,7 +29,9 @@ _DATE = (
 
 def _number(decimal: str) -> str:
     point, group = re.escape(decimal), "[, ']" if decimal == "." else "[. ']"
-    return rf"[-+]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d+)?|inf|infinity)"
+    return (
+        rf"[-+]?(?:(?:(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:{point}\d*)?|{point}\d+)(?:e[-+]?\d+)?|inf|infinity)"
+    )
 
 
 class Column(NamedTuple):
@@ -81,13 +83,17 @@ class Reader:
         cells = self.table.cells[name].astype("string").fillna("")
         text = _present(cells, _MISSING)
         codes, levels = pd.factorize(text.map({each: fold(each) for each in text.unique()}))
-        return Column(name, "category", pd.Series(codes, text.index).reindex(cells.index).to_numpy(float), tuple(levels))
+        return Column(
+            name, "category", pd.Series(codes, text.index).reindex(cells.index).to_numpy(float), tuple(levels)
+        )
 
     def _mark(self, name: str, digits: pd.Series, fits: dict[str, pd.Series]) -> str:
         marks = [mark for mark in ([self.decimal] if self.decimal else ".,") if fits[mark].all()]
         if not marks:
             likeliest = self.decimal or max(".,", key=lambda mark: fits[mark].sum())
-            raise self._error(name, fits[likeliest].idxmin(), f"does not use the decimal mark {likeliest!r}. Correct it.")
+            raise self._error(
+                name, fits[likeliest].idxmin(), f"does not use the decimal mark {likeliest!r}. Correct it."
+            )
         marked = digits.str.contains("[.,]")
         if len(marks) == 1 or not marked.any():
             return marks[0]
@@ -126,7 +132,9 @@ class Reader:
         return whole[0]
 
     def _error(self, name: str, line: Any, problem: str) -> JbenchError:
-        return JbenchError(f"{self.table.name}, line {line}, column {name!r}: {self.table.cells[name][line]!r} {problem}")
+        return JbenchError(
+            f"{self.table.name}, line {line}, column {name!r}: {self.table.cells[name][line]!r} {problem}"
+        )
 
 
 def _present(cells: pd.Series, missing: set[str]) -> pd.Series:
@@ -136,7 +144,12 @@ def _present(cells: pd.Series, missing: set[str]) -> pd.Series:
 
 def _bare(text: pd.Series) -> pd.Series:
     """Numbers without their dress: currency and percent signs, typographic minus and spaces, accountants' brackets."""
-    for pattern, plain in (("[\u00a0\u202f\u2009]", " "), (" ?[$€£¥%] ?|^'", ""), ("^[−–]", "-"), (r"^\((.*)\)$", r"-\1")):
+    for pattern, plain in (
+        ("[\u00a0\u202f\u2009]", " "),
+        (" ?[$€£¥%] ?|^'", ""),
+        ("^[−–]", "-"),
+        (r"^\((.*)\)$", r"-\1"),
+    ):
         text = text.str.replace(pattern, plain, regex=True)
     return text
 

@@ -49,6 +49,11 @@ class Comparison:
     def practical_verdict(self) -> str | None:
         return PRACTICAL[self.verdict]
 
+    @property
+    def settled(self) -> bool:
+        """Whether more seeds are needless: there is a significant difference, or the margin is ruled out."""
+        return self.verdict in (BETTER, WORSE) or (self.margin or {}).get("status") == "ruled out"
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -99,7 +104,9 @@ def compare(
         mde_rel_pct=percent(mde),
         mde_80=_detectable(sd, n, ALPHA),
         seeds_needed=seeds_to_find(abs(delta), sd, ALPHA),
-        margin=None if margin is None else _margin(margin, abs(base), gain * delta, gain * low, gain * high, sd, n, alpha),
+        margin=None
+        if margin is None
+        else _margin(margin, abs(base), gain * delta, gain * low, gain * high, sd, n, alpha),
         baseline_mean=base,
         idea_mean=float(b.mean()),
         lower_is_better=lower_is_better,
@@ -168,6 +175,20 @@ def penalised(scores: Sequence[NDArray[Any]], constant: ArrayLike | None, lower_
     return [np.where(np.isfinite(each), each, stand_in).astype(each.dtype) for each in scores]
 
 
+def invalidity(baseline: NDArray[Any], constant: NDArray[Any], lower_is_better: bool) -> str | None:
+    """Why there can be no verdict, if the baseline is not ahead of a constant by two standard errors."""
+    known = np.isfinite(constant)
+    if not known.any():  # Some metrics, such as a cosine, have no value at the best constant.
+        return None
+    gains = (constant - baseline)[known].astype(float) * (1 if lower_is_better else -1)
+    if gains.mean() > 2 * std(gains) / np.sqrt(len(gains)):
+        return None
+    return (
+        f"The tuned baseline ({baseline.mean(dtype=float):.4g}) is no better than a constant predictor "
+        f"({constant[known].mean(dtype=float):.4g}), so beating it would mean nothing. Check the data, or train for longer."
+    )
+
+
 def _detectable(sd: float, n: int, alpha: float) -> float:
     return float(stdtrit(n - 1, 1 - alpha / 2) + stdtrit(n - 1, 0.8)) * sd / math.sqrt(n)
 
@@ -181,7 +202,11 @@ def _margin(
     status = "ruled out" if max(end, other_end) < size else "exceeded" if min(end, other_end) > size else "undecided"
     # Either answer settles it: that there is a gain, or that there is none of this size. Plan for the nearer.
     needed = seeds_to_find(abs(size - gain) if min(end, other_end) > 0 else max(gain, size - gain), sd, alpha)
-    return {"percent": percent, "status": status, "seeds_to_settle": needed and max(needed, n + 1) if status == "undecided" else None}
+    return {
+        "percent": percent,
+        "status": status,
+        "seeds_to_settle": needed and max(needed, n + 1) if status == "undecided" else None,
+    }
 
 
 def _finite(value: float) -> float | None:

@@ -56,7 +56,9 @@ def data_track(
     task, y, outputs = _targets(read.y, task, read.notes)
     x, model = _inputs(read.x, layout, outputs, read.notes)
     splitter = _splitter(len(x), read.splitting, by)
-    read.notes.append("Split into {:,} training, {:,} validation and {:,} test rows, {}.".format(*splitter.sizes, splitter.how))
+    read.notes.append(
+        "Split into {:,} training, {:,} validation and {:,} test rows, {}.".format(*splitter.sizes, splitter.how)
+    )
 
     def data(key: Array) -> Splits:
         parts = splitter.rows(key)
@@ -93,7 +95,9 @@ def _targets(column: Column, task: str | None, notes: list[str]) -> tuple[str, N
     why = "as asked" if task else "assumed; --task overrides it"
     if chosen == "regression":
         if column.kind == "category":
-            raise JbenchError(f"The target {column.name!r} holds text such as {column.levels[0]!r}: no regression fits it.")
+            raise JbenchError(
+                f"The target {column.name!r} holds text such as {column.levels[0]!r}: no regression fits it."
+            )
         notes.append(f"Task: regression on {column.name!r} ({why}). Scores are of the standardised target.")
         y = features.single_precision(values).reshape(len(values), -1)
         return chosen, y, y.shape[1]

@@ -33,9 +33,7 @@ class Features:
     warnings: list[str] = field(default_factory=list)
 
 
-def of_table(
-    table: Table, target: str, by: tuple[str, str] | None, drop: Sequence[str], **reading: Any
-) -> Features:
+def of_table(table: Table, target: str, by: tuple[str, str] | None, drop: Sequence[str], **reading: Any) -> Features:
     """`by` is "split", "group" or "time", with its column."""
     target, notes = table.find(target), table.notes
     known = ~np.isnan(Reader(table, **reading).column(target).values)
@@ -141,7 +139,9 @@ def _splitting(reader: Reader, how: str, name: str) -> NDArray[Any]:
     table = reader.table
     column = reader.column(name) if how == "time" else reader.categorical(name)
     if (missing := np.isnan(column.values)).any():
-        raise JbenchError(f"{table.name}, line {table.cells.index[missing][0]}: {name!r} is empty, and --{how} needs it.")
+        raise JbenchError(
+            f"{table.name}, line {table.cells.index[missing][0]}: {name!r} is empty, and --{how} needs it."
+        )
     if how == "time" and column.kind == "category":
         raise JbenchError(f"{table.name}: {name!r} holds text, and --time needs numbers or dates such as 2024-12-31.")
     if how != "split":

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jbench import __version__, wording
-from jbench.axes import Range, describe
+from jbench.axes import describe, describe_space
 from jbench.comparison import compare, confidence, std
 from jbench.pilot import rank
 from jbench.predictions import Probe
@@ -35,7 +35,7 @@ def findings(runner: Runner, idea: Idea, design: Design, outcome: Outcome, secon
         for name, roles in pairs.items():
             first, second = (outcome.scores[role] for role in roles)
             arms["off"][name] = compare(first, second, track.lower_is_better, alpha=comparison.alpha).to_dict()
-    signature = _signature(idea.probes, outcome.probes, np.isfinite(candidate.test))
+    mechanism = signature(idea.probes, outcome.probes, np.isfinite(candidate.test))
     bench = {
         "bench_version": 2,
         "idea_name": idea.name or idea.candidate.name,
@@ -52,14 +52,14 @@ def findings(runner: Runner, idea: Idea, design: Design, outcome: Outcome, secon
         "invalid": outcome.invalid,
         "off": None,
         **arms,
-        "constant": {"mean": _json(rank(outcome.constant)[1]), "per_seed": _json(outcome.constant)},
+        "constant": {"mean": as_json(rank(outcome.constant)[1]), "per_seed": as_json(outcome.constant)},
         "comparison": comparison.to_dict(),
         "tuned_by_one_arm": {
             "baseline": [name for name in baseline.arm.tuned if name not in candidate.arm.tuned],
             "idea": [name for name in candidate.arm.tuned if name not in baseline.arm.tuned],
         },
         "same_initial_weights": _same_start(runner, baseline, candidate),
-        "mechanism_signature": signature,
+        "mechanism_signature": mechanism,
         "budget": {
             "epochs": track.epochs,
             "batch": track.batch_size,
@@ -81,7 +81,9 @@ def findings(runner: Runner, idea: Idea, design: Design, outcome: Outcome, secon
             "pilot_seeds": list(design.pilot_seeds) if design.protocol == "studies" else [],
         },
     }
-    return _with_prose(bench, confidence(comparison), _warnings(bench, outcome, track.warnings), comparison.practical_verdict)
+    return _with_prose(
+        bench, confidence(comparison), _warnings(bench, outcome, track.warnings), comparison.practical_verdict
+    )
 
 
 def _with_prose(bench: dict[str, Any], sure: float, warnings: list[str], practical: str | None) -> dict[str, Any]:
@@ -121,10 +123,8 @@ def _arm(runner: Runner, studied: Studied, scores: NDArray[Any], design: Design)
         "n": len(scores),
         "best_cfg": describe(tuning.centre | typical),
         "centre": describe(tuning.centre),
-        "space": {
-            name: {"low": axis.low, "high": axis.high} if isinstance(axis, Range) else describe({"": axis.values})[""]
-            for name, axis in arm.space.items()
-        },
+        "space": describe_space(arm.space),
+        "tuned": arm.tuned,
         "trials": studied.trials,
         "diverged": int(np.isnan(studied.test).sum()),
         "diverged_seeds": np.flatnonzero(np.isnan(studied.test)).tolist(),
@@ -134,11 +134,11 @@ def _arm(runner: Runner, studied: Studied, scores: NDArray[Any], design: Design)
         "seconds": studied.seconds + tuning.seconds,
         "sweep_split": "validation" if design.protocol == "studies" else "test",
         "sweep": [
-            {"cfg": describe(setting), "mean": _json(rank(each)[1]), "n": len(each), "diverged": rank(each)[0]}
+            {"cfg": describe(setting), "mean": as_json(rank(each)[1]), "n": len(each), "diverged": rank(each)[0]}
             for setting, each in tuning.tried
         ],
-        "per_seed": _json(scores),
-        "per_seed_validation": _json(studied.validation),
+        "per_seed": as_json(scores),
+        "per_seed_validation": as_json(studied.validation),
         "per_seed_cfg": list(map(describe, studied.picks)),
         "curve": _curve(studied.curves[np.isfinite(studied.test)]),
     }
@@ -150,10 +150,12 @@ def _curve(curves: NDArray[Any]) -> dict[str, Any] | None:
         return None
     epochs = np.unique(np.linspace(0, curves.shape[1] - 1, _CURVE_POINTS).round().astype(int))
     low, median, high = np.quantile(curves[:, epochs], (0.1, 0.5, 0.9), axis=0, method="nearest")
-    return {"epoch": (epochs + 1).tolist(), "low": _json(low), "median": _json(median), "high": _json(high)}
+    return {"epoch": (epochs + 1).tolist(), "low": as_json(low), "median": as_json(median), "high": as_json(high)}
 
 
-def _signature(probes: Sequence[Probe], measured: Sequence[Mapping[str, Any]], sound: NDArray[np.bool_]) -> dict[str, Any]:
+def signature(
+    probes: Sequence[Probe], measured: Sequence[Mapping[str, Any]], sound: NDArray[np.bool_]
+) -> dict[str, Any]:
     entries = []
     for probe, values in zip(probes, measured, strict=True):
         untrained, trained = np.all([bound.holds(values[name]) for name, bound in probe.bounds.items()], 0)[sound].T
@@ -168,8 +170,8 @@ def _signature(probes: Sequence[Probe], measured: Sequence[Mapping[str, Any]], s
                 "values": {
                     name: {
                         "bound": vars(probe.bounds[name]).copy() if name in probe.bounds else None,
-                        "untrained": _json(values[name][:, 0]),
-                        "trained": _json(values[name][:, 1]),
+                        "untrained": as_json(values[name][:, 0]),
+                        "trained": as_json(values[name][:, 1]),
                     }
                     for name in dict.fromkeys([*probe.bounds, *values])
                 },
@@ -207,7 +209,7 @@ def _warnings(bench: dict[str, Any], outcome: Outcome, of_track: Sequence[str]) 
     return found + outcome.comparison.warnings
 
 
-def _json(values: Any) -> Any:
+def as_json(values: Any) -> Any:
     """Python numbers, with null for what is not finite."""
     wide = np.asarray(values, float)
     return np.where(np.isfinite(wide), wide, None).tolist()  # type: ignore[call-overload]

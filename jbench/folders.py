@@ -19,8 +19,19 @@ def slug(name: str) -> str:
 
 def claim(folder: Path, experiment: str, seeds: int | str, force: bool) -> None:
     """Refuse a folder that cannot be written, or whose report this run would not repeat or extend."""
-    if (folder / FILES[0]).exists() and not force and not _superseded(folder, experiment, seeds):
-        raise JbenchError(f"{folder} holds the report of a different experiment. Choose another --out, or pass --force.")
+    _claim(folder, force or not (folder / FILES[0]).exists() or _superseded(folder, experiment, seeds))
+
+
+def claim_screen(folder: Path, experiment: str, force: bool) -> None:
+    path = folder / "screen.json"
+    _claim(folder, force or not path.exists() or experiment.encode() in path.read_bytes())
+
+
+def _claim(folder: Path, free: bool) -> None:
+    if not free:
+        raise JbenchError(
+            f"{folder} holds the report of a different experiment. Choose another --out, or pass --force."
+        )
     write_atomically(folder / ".writable", "", durable=False)
     (folder / ".writable").unlink(missing_ok=True)
 
@@ -36,6 +47,8 @@ def _superseded(folder: Path, experiment: str, seeds: int | str) -> bool:
     try:
         before: dict[str, Any] = Report.load(folder).bench_report["reproduce"]
         asked = before["seeds_asked"]
-        return before["experiment"] == experiment and (asked == seeds or (seeds != "auto" and int(seeds) >= len(before["seeds"])))
+        return before["experiment"] == experiment and (
+            asked == seeds or (seeds != "auto" and int(seeds) >= len(before["seeds"]))
+        )
     except (JbenchError, KeyError, TypeError):
         return False

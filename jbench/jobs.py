@@ -73,7 +73,12 @@ class Trainer:
 
     def __init__(self, source: Source, arm: Arm, floats: Setting, statics: Setting) -> None:
         self.source, self.track, self.arm, self.names, self.statics = source, source.track, arm, list(floats), statics
-        self.inputs = (_SEED, jax.ShapeDtypeStruct((len(floats),), np.float32), source.own.outputs, source.shared_shapes)
+        self.inputs = (
+            _SEED,
+            jax.ShapeDtypeStruct((len(floats),), np.float32),
+            source.own.outputs,
+            source.shared_shapes,
+        )
         try:
             self.start, self.train = self._trace()
         except Exception as error:

@@ -8,6 +8,8 @@ import math
 import pkgutil
 import sys
 import sysconfig
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -18,8 +20,13 @@ from jbench import stock
 from jbench.errors import JbenchError, choose, unknown
 from jbench.specs import Idea, Track
 
+MAX_SCREENED = 500
 _HERE = Path(__file__).resolve().parent
 _neighbours: dict[str, Path] = {}
+
+
+class NoIdea(JbenchError):
+    """A file that runs and defines no idea, such as a helper module."""
 
 
 def load_idea(name: str | Path) -> Idea:
@@ -27,12 +34,12 @@ def load_idea(name: str | Path) -> Idea:
     name = str(name)
     if name.startswith("optax:"):
         arm = stock.arm(name.removeprefix("optax:"))
-        return Idea(_package("tracks").DEFAULT, arm, name=arm.name)
+        return Idea(default_track(), arm, name=arm.name)
     source, variant = split_name(name)
     found = _find("ideas", source)
     idea = choose("variant", variant, getattr(found, "variants", {})) if variant else getattr(found, "idea", found)
     if not isinstance(idea, Idea):
-        raise JbenchError(f"{source} defines no idea. Add: idea = jbench.Idea(track=..., candidate=...)")
+        raise NoIdea(f"{source} defines no idea. Add: idea = jbench.Idea(track=..., candidate=...)")
     track = idea.track
     if isinstance(track, str) and is_file(source) and is_file(split_name(track)[0]):
         track = str(Path(source).resolve().parent / track)
@@ -57,6 +64,30 @@ def load_track(name: str | Path | Track, **options: Any) -> Track:
         raise JbenchError(f"{source} defines no track. Add: track = jbench.Track(...)")
     written = ",".join(f"{key}={value}" for key, value in options.items())
     return replace(track, name=f"{track.name}:{written}") if options else track
+
+
+def default_track() -> str:
+    return _package("tracks").DEFAULT
+
+
+def gather(ideas: Sequence[str]) -> tuple[dict[str, str], set[str]]:
+    """Each idea once, by a label of its own, with folders opened; and which of the files came from a folder."""
+    sources, found = {}, set()
+    for name in ideas:
+        folder = Path(name).is_dir() and name not in names("ideas")
+        inside = [str(path) for path in sorted(Path(name).glob("[!_.]*.py"))] if folder else [name]
+        found.update(inside * folder)
+        for each in inside:
+            source, variant = split_name(each)
+            if is_file(source) and not Path(source).is_file():
+                raise _no_file(source)
+            if not is_file(source) and source != "optax" and source not in names("ideas"):
+                raise unknown("idea", source, names("ideas"))
+            sources.setdefault((Path(source).resolve(), variant), each)
+    if not 1 <= len(sources) <= MAX_SCREENED:
+        raise JbenchError(f"There are {len(sources)} idea files here. A screen takes from 1 to {MAX_SCREENED}.")
+    labels = Counter(map(label, sources.values()))
+    return {label(each) if labels[label(each)] == 1 else each: each for each in sources.values()}, found
 
 
 def names(kind: str) -> list[str]:
@@ -139,7 +170,7 @@ def _find(kind: str, source: str) -> Any:
         return plug_in(kind, source)
     path = Path(source).expanduser().resolve()
     if not path.is_file():
-        raise unknown("file", source, [Path(source).parent / each.name for each in path.parent.glob("*.py")])
+        raise _no_file(source)
     _package("ideas"), _package("tracks")
     # Forget what earlier files imported from beside them: it may have been edited, or share a name with another's.
     for name, folder in _neighbours.items():
@@ -158,6 +189,11 @@ def _find(kind: str, source: str) -> Any:
         _neighbours.update({name: path.parent for name in set(sys.modules) - before if _beside(name, path.parent)})
 
 
+def _no_file(source: str) -> JbenchError:
+    beside = list(Path(source).parent.glob("*.py"))
+    return unknown("file", source, beside) if beside else JbenchError(f"There is no file {source}. Check the path.")
+
+
 def _beside(name: str, folder: Path) -> bool:
     file = Path(vars(sys.modules[name]).get("__file__") or "/")
     installed = file.is_relative_to(sysconfig.get_path("purelib")) or name.partition(".")[0] == "jbench"
@@ -172,5 +208,7 @@ def _execute(name: str, path: Path) -> ModuleType:
     try:
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except SystemExit as stop:
-        raise JbenchError(f"{path} called exit() while it was loaded. Guard that with if __name__ == '__main__'.") from stop
+        raise JbenchError(
+            f"{path} called exit() while it was loaded. Guard that with if __name__ == '__main__'."
+        ) from stop
     return module

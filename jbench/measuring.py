@@ -1,7 +1,7 @@
 """Running an idea's probes on one model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from jbench.training import Drawn, Stream, objective
 
 @dataclass(frozen=True)
 class Run:
-    """What a probe sees. `x` and `y` are the test split, and `score(net)` is any net's score on it.
+    """What a probe sees. `x` and `y` are the test split, and `test_loss(net)` is any net's loss on it.
 
     `objective(params)` is the loss over the training split, with its penalty.
     """
@@ -34,7 +34,7 @@ class Run:
     y: Any
     objective: Callable[[Any], Array]
     optimizer: Any
-    score: Callable[[Net], Array]
+    test_loss: Callable[[Net], Array]
 
 
 def measure(
@@ -49,6 +49,8 @@ def measure(
 ) -> list[dict[str, Array]]:
     """Each probe's values by name, each as `[untrained, trained]`."""
 
+    on_loss = replace(track, metric=None, lower_is_better=True)
+
     def on_model(state: tuple[Variables, Any]) -> list[dict[str, Array]]:
         variables, opt_state = state
         net = Net(recipe.model, variables, Stream.DROPOUT.of(key))
@@ -56,7 +58,7 @@ def measure(
         def loss(params: Any) -> Array:
             return objective(track, recipe, net.with_params(params), drawn.splits.train)[0]
 
-        (x, y), on_test = drawn.splits.test, partial(score, track, pair=drawn.splits.test)
+        (x, y), on_test = drawn.splits.test, partial(score, on_loss, pair=drawn.splits.test)
         run = Run(net, net.params, opt_state, hp, Stream.PROBE.of(key), x, y, loss, recipe.optimizer, on_test)
         return [_scalars(probe, probe(run)) for probe in probes]
 
@@ -73,5 +75,7 @@ def _scalars(probe: Probe, values: Any) -> dict[str, Array]:
         raise unknown(f"value of the probe {probe.name}:", name, values)
     for name, value in values.items():
         if jnp.size(value) != 1 or jnp.iscomplexobj(value):
-            raise JbenchError(f"The probe {probe.name} must give one real number for {name!r}, not {jax.typeof(value)}.")
+            raise JbenchError(
+                f"The probe {probe.name} must give one real number for {name!r}, not {jax.typeof(value)}."
+            )
     return {name: jnp.asarray(value, float).reshape(()) for name, value in values.items()}

@@ -116,5 +116,7 @@ class Recurrent(nn.Module):
 def with_cell(model: Any, cell: Any) -> Recurrent:
     """A recurrent track's model with another cell."""
     if not isinstance(model, Recurrent):
-        raise JbenchError(f"This idea swaps a recurrent cell, and {type(model).__name__} has none. Use a recurrent track.")
+        raise JbenchError(
+            f"This idea swaps a recurrent cell, and {type(model).__name__} has none. Use a recurrent track."
+        )
     return model.clone(cell=cell)

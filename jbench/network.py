@@ -77,7 +77,9 @@ class Net:
     def _apply(self, x: Any, *args: Any, **kwargs: Any) -> tuple[Any, Variables]:
         def apply(module: Any, flags: dict[str, bool]) -> Any:
             options = kwargs if "method" in kwargs else flags | kwargs
-            return module.apply(self.variables, x, *args, rngs=_streams(self.key), mutable=DenyList("params"), **options)
+            return module.apply(
+                self.variables, x, *args, rngs=_streams(self.key), mutable=DenyList("params"), **options
+            )
 
         return _in_mode(self.module, self._train, apply)
 

@@ -77,10 +77,10 @@ def pilot(runner: Runner, arm: Arm, seeds: Sequence[int]) -> Tuning:
 def _search(
     arm: Arm, centre: Setting, losses: Callable[[list[Setting]], NDArray[Any]]
 ) -> tuple[tuple[int, float], Setting, list[str]]:
-    """Centre one range at a time, the learning rate first and, where others follow, last again."""
+    """Centre one range at a time, the learning rate first. Where there are several, go round twice."""
     names = sorted(arm.ranges, key=lambda name: name not in ("lr", "learning_rate"))
     ranks, bracketed = [] if names else [rank(losses([centre])[0])], {}
-    for name in names + names[:1] * (len(names) > 1):
+    for name in names * min(len(names), 2):
 
         def along(values: Iterable[float], at: Setting = centre, name: str = name) -> NDArray[Any]:
             return losses([at | {name: value} for value in values])

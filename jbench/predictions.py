@@ -31,9 +31,6 @@ class Bound:
         met = {"below": gap < 0, "above": gap > 0, "near": np.abs(gap) <= self.tolerance}[self.kind]
         return met & np.isfinite(gap)
 
-    def __str__(self) -> str:
-        return f"{self.kind} {self.value:g}" + (f" ± {self.tolerance:g}" if self.kind == "near" else "")
-
 
 def below(bound: float) -> Bound:
     """The measured value is less than `bound`."""

@@ -95,7 +95,14 @@ def equivariance_error(f: Map, x: Any, on_input: Map, on_output: Map = lambda y:
     return jnp.linalg.norm(flat(f(on_input(x))) - expected) / jnp.linalg.norm(expected)
 
 
-def fluctuation_response(step: Callable[[Any, Array, Array], Any], state: Any, key: Array, temperature: float, steps: int = 20_000, position: Map = flat) -> Array:
+def fluctuation_response(
+    step: Callable[[Any, Array, Array], Any],
+    state: Any,
+    key: Array,
+    temperature: float,
+    steps: int = 20_000,
+    position: Map = flat,
+) -> Array:
     """|C/T − χ| / |χ| for the noisy chain `state = step(state, force, key)`, which is zero in equilibrium.
 
     C is the covariance of `position(state)`, and χ the derivative of its mean by a constant force. The first tenth of

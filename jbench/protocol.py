@@ -1,7 +1,6 @@
 """The experiment: tune both arms, score them on paired seeds, test the difference, and probe the mechanism."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
@@ -11,14 +10,14 @@ from numpy.typing import NDArray
 
 from jbench import optimizers
 from jbench.axes import describe
-from jbench.comparison import Comparison, check_margin, compare, penalised, std
+from jbench.comparison import Comparison, check_margin, compare, invalidity, penalised
 from jbench.errors import InvalidExperiment, JbenchError, unknown
 from jbench.permutation import MAX_PAIRS
 from jbench.pilot import combinations, pilot
 from jbench.specs import Arm, Idea
 from jbench.studies import Studied, classic, study
 from jbench.sweeps import Runner
-from jbench.verdicts import ALPHA, LOOKS, MIN_SEEDS, UNDECIDED
+from jbench.verdicts import ALPHA, LOOKS, MIN_SEEDS
 
 PILOT_SEEDS = 4
 DEFAULT_SEEDS = {"studies": 16, "classic": 8}
@@ -45,9 +44,13 @@ class Design:
             if self.protocol == "classic":
                 raise JbenchError("Seeds 'auto' need the studies protocol. Give classic a number of seeds.")
         elif not (isinstance(self.seeds, Integral) and 1 <= int(self.seeds) <= MAX_PAIRS):
-            raise JbenchError(f"seeds is 'auto' or a whole number from {MIN_SEEDS} to {MAX_PAIRS:,}, not {self.seeds!r}.")
+            raise JbenchError(
+                f"seeds is 'auto' or a whole number from {MIN_SEEDS} to {MAX_PAIRS:,}, not {self.seeds!r}."
+            )
         elif int(self.seeds) < MIN_SEEDS:
-            raise InvalidExperiment(f"With {self.seeds} seeds p cannot fall below {ALPHA}. Use at least {MIN_SEEDS} seeds.")
+            raise InvalidExperiment(
+                f"With {self.seeds} seeds p cannot fall below {ALPHA}. Use at least {MIN_SEEDS} seeds."
+            )
 
     @property
     def looks(self) -> dict[int, float]:
@@ -79,7 +82,9 @@ class Outcome:
 def arms_of(idea: Idea, protocol: str) -> dict[str, Arm]:
     if protocol == "classic":
         original = idea.classic
-        idea = replace(idea, candidate=original.candidate or idea.candidate, baseline=original.baseline or idea.baseline)
+        idea = replace(
+            idea, candidate=original.candidate or idea.candidate, baseline=original.baseline or idea.baseline
+        )
     off = idea.switched_off()
     return {"baseline": idea.baseline or optimizers.adam, "idea": idea.candidate, **({"off": off} if off else {})}
 
@@ -101,17 +106,19 @@ def experiment(runner: Runner, idea: Idea, design: Design) -> Outcome:
     arms, studied, looks = arms_of(idea, design.protocol), dict[str, Studied](), []
 
     def extend(role: str, n: int) -> None:
-        runner.stage = role
-        studied[role] = enter(runner, arms[role], design, n, shared(arms[role], arms, role), role, studied.get(role))
+        runner.stage, opponent = role, arms["idea" if role == "baseline" else "baseline"]
+        studied[role] = enter(runner, arms[role], design, n, opponent, role, studied.get(role))
 
     for n, alpha in design.looks.items():
         extend("baseline", n)
         extend("idea", n)
-        constant = runner.constant(arms["baseline"], [(studied["baseline"].tuning.centre, s) for s in studied["idea"].seeds])
+        constant = runner.constant(
+            arms["baseline"], [(studied["baseline"].tuning.centre, s) for s in studied["idea"].seeds]
+        )
         tests = studied["baseline"].test, studied["idea"].test
         scores, comparison = judge(*tests, constant, runner.track.lower_is_better, design.margin, alpha)
         looks.append({"seeds": n, "alpha": alpha, "p_value": comparison.p_value})
-        if settled(comparison):
+        if comparison.settled:
             break
     invalid = invalidity(scores[0], constant, runner.track.lower_is_better)
     if invalid:
@@ -126,16 +133,11 @@ def experiment(runner: Runner, idea: Idea, design: Design) -> Outcome:
     return outcome
 
 
-def shared(arm: Arm, arms: dict[str, Arm], role: str) -> list[str]:
-    """The ranges that this arm tunes and that its opponent tunes too."""
-    return sorted(arm.ranges.keys() & arms["idea" if role == "baseline" else "baseline"].ranges.keys())
-
-
 def enter(
-    runner: Runner, arm: Arm, design: Design, n: int, ranges: Sequence[str], role: str, so_far: Studied | None = None
+    runner: Runner, arm: Arm, design: Design, n: int, opponent: Arm, role: str, so_far: Studied | None = None
 ) -> Studied:
     """An arm's scores on the design's first `n` seeds, going on from those that it has."""
-    seeds = design.evaluation_seeds(n)
+    seeds, ranges = design.evaluation_seeds(n), sorted(arm.ranges.keys() & opponent.ranges.keys())
     if design.protocol == "classic":
         return classic(runner, arm, seeds, choosing=PILOT_SEEDS if role == "baseline" else n)
     if so_far:
@@ -156,22 +158,3 @@ def judge(
     if not np.isfinite(scores).all():
         raise InvalidExperiment("No run has a finite score, nor has a constant. Check the data and the loss for NaN.")
     return scores, compare(scores[0], scores[1], lower_is_better, margin=margin, alpha=alpha)
-
-
-def settled(comparison: Comparison) -> bool:
-    """Whether more seeds are needless: there is a significant difference, or the margin is ruled out."""
-    return comparison.verdict != UNDECIDED or (comparison.margin or {}).get("status") == "ruled out"
-
-
-def invalidity(baseline: NDArray[Any], constant: NDArray[Any], lower_is_better: bool) -> str | None:
-    """Why there can be no verdict, if the baseline is not ahead of a constant by two standard errors."""
-    known = np.isfinite(constant)
-    if not known.any():  # Some metrics, such as a cosine, have no value at the best constant.
-        return None
-    gains = (constant - baseline)[known].astype(float) * (1 if lower_is_better else -1)
-    if gains.mean() > 2 * std(gains) / np.sqrt(len(gains)):
-        return None
-    return (
-        f"The tuned baseline ({baseline.mean(dtype=float):.4g}) is no better than a constant predictor "
-        f"({constant[known].mean(dtype=float):.4g}), so beating it would mean nothing. Check the data, or train for longer."
-    )

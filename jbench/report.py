@@ -107,7 +107,9 @@ class Report(Mapping[str, Any]):
     def weights(self, role: str = "idea") -> Any:
         """The flax variables of each seed's chosen model, stacked along a first axis. Trains those runs again."""
         if self._weights is None:
-            raise JbenchError("A saved report holds no weights. Call jbench.benchmark again: stored runs make it quick.")
+            raise JbenchError(
+                "A saved report holds no weights. Call jbench.benchmark again: stored runs make it quick."
+            )
         choose("arm", role, self.arms())
         return self._weights(role)
 
@@ -129,7 +131,9 @@ class Report(Mapping[str, Any]):
         if self.version == 1:
             return str(self.get("verdict", "A version 1 report."))
         lines = [self.verdict, *(f"{role}: {self.metrics[role]}" for role in ("baseline", "idea"))]
-        return "\n".join(filter(None, [*lines, wording.power(self.comparison), *(f"warning: {w}" for w in self.warnings)]))
+        return "\n".join(
+            filter(None, [*lines, wording.power(self.comparison), *(f"warning: {w}" for w in self.warnings)])
+        )
 
 
 def schema() -> dict[str, Any]:

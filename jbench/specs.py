@@ -94,6 +94,7 @@ class Recipe:
     """A flax module, an optax transform and an optional loss term `penalty(net, x, y)`.
 
     `eval_params(opt_state, params)` gives the weights to score, where they are not the ones being trained.
+    `reseed` other than 0 keeps a seed's data and draws all else anew, which unpairs the arm: placebos use it.
     """
 
     model: Any
@@ -101,6 +102,7 @@ class Recipe:
     penalty: Callable[..., Any] | None = None
     _: KW_ONLY
     eval_params: Callable[[Any, Any], Any] | None = None
+    reseed: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,8 @@ from jbench.specs import Arm
 from jbench.sweeps import Runner, sweep
 
 TRIALS = 5
+SURVEY = 21
+_SURVEY_DECADES = 3.5
 CLASSIC_GRID = (1e-3, 3e-3, 1e-2)
 
 
@@ -70,25 +72,45 @@ def comb(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[Se
     return trials
 
 
+def survey(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[Setting]:
+    """A wide quasi-random set along the shared ranges, shifted by the seed, in which it finds a centre of its own.
+
+    In several dimensions the pilot can leave two arms in different valleys. All seeds would share that error, and the
+    test would take it for an effect.
+    """
+    shifts = np.random.SeedSequence([seed, 1]).generate_state(len(shared)) / 2**32
+    strides = np.array([1 / SURVEY, *np.sqrt([1.25, 2, 3, 7, 11]) + 0.5])[: len(shared)]
+    offsets = _SURVEY_DECADES * ((np.arange(SURVEY)[:, None] * strides + shifts) % 1 - 0.5)
+    return [
+        centre
+        | {name: arm.ranges[name].clip(centre[name] * 10**offset) for name, offset in zip(shared, row, strict=True)}
+        for row in offsets.tolist()
+    ]
+
+
 def study(runner: Runner, arm: Arm, tuning: Tuning, seeds: Sequence[int], shared: Sequence[str]) -> Studied:
-    """Each seed trains its comb and picks by its own validation score."""
-    combs = [comb(arm, tuning.centre, seed, shared) for seed in seeds]
-    scores = runner.train(arm, [(trial, seed) for seed, trials in zip(seeds, combs, strict=True) for trial in trials])
-    trials, sign = len(combs[0]), 1 if runner.track.lower_is_better else -1
-    best = np.nan_to_num(sign * scores.validation, nan=np.inf).reshape(-1, trials).argmin(1)
-    rows = np.arange(len(seeds)) * trials + best
+    """Each seed trains its comb and picks by its own validation score. With several shared ranges it surveys first."""
+    centres, rounds = [tuning.centre] * len(seeds), []
+    for lay_out in [survey] * (len(shared) > 1) + [comb]:
+        trials = [lay_out(arm, centre, seed, shared) for centre, seed in zip(centres, seeds, strict=True)]
+        scores = runner.train(arm, [(trial, seed) for seed, own in zip(seeds, trials, strict=True) for trial in own])
+        losses = scores.validation.reshape(len(seeds), -1) * (1 if runner.track.lower_is_better else -1)
+        best = np.where(np.isnan(losses), np.inf, losses).argmin(1)
+        centres = [own[i] for own, i in zip(trials, best, strict=True)]
+        rounds.append(scores)
+    rows = np.arange(len(seeds)) * losses.shape[1] + best
     validation = scores.validation[rows]
     return Studied(
         arm,
         tuning,
         list(seeds),
-        [each[i] for each, i in zip(combs, best, strict=True)],
+        centres,
         validation,
         np.where(np.isnan(validation), np.nan, scores.test[rows]),
         scores.train_curve[rows],
-        trials,
-        int(np.isnan(scores.validation).sum()),
-        float(scores.seconds.sum()),
+        sum(len(each.validation) for each in rounds) // len(seeds),
+        sum(int(np.isnan(each.validation).sum()) for each in rounds),
+        sum(float(each.seconds.sum()) for each in rounds),
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from jbench import hosts
 from jbench.errors import JbenchError
@@ -182,8 +183,10 @@ class Runner:
 
         pool = ThreadPoolExecutor(self.plan.workers, "jbench-run")
         try:
-            for finished in pool.map(compute, range(0, len(todo), layout.width)):
-                advance(finished)
+            # Every core has a chunk already. With threads of its own, LAPACK halves the speed of a Cayley map.
+            with threadpool_limits(1, "blas"):
+                for finished in pool.map(compute, range(0, len(todo), layout.width)):
+                    advance(finished)
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -128,7 +128,9 @@ def _under_header(name: str, lines: list[Line], delimiter: str | None, expected:
     usual = Counter(_filled(row) for _, row in lines[:200] if _filled(row) > 1).most_common(1)
     wide = [i for i, (_, row) in enumerate(lines[:50]) if usual and _filled(row) > max(1, usual[0][0] / 2)]
     if not wide:
-        raise JbenchError(f"{name} has no header of two or more columns. Separate them with commas, semicolons or tabs.")
+        raise JbenchError(
+            f"{name} has no header of two or more columns. Separate them with commas, semicolons or tabs."
+        )
     at = max(wide, key=lambda i: (sum(_names(lines[i][1], [each]) for each in expected), -i))
     header, body = [unicodedata.normalize("NFC", cell).strip() for cell in lines[at][1]], lines[at + 1 :]
     if any(_filled(row) >= _filled(header) > 2 for _, row in lines[:at]) and at > 5:
@@ -171,7 +173,7 @@ def _data_lines(header: list[str], body: list[Line], notes: list[str]) -> list[L
     kept = [line for line in body if not other(line[1])] if left_out else list(body)
     labels = Counter(label(row) for _, row in kept)
     while kept and labels[last := label(kept[-1][1])] == 1:
-        remark = _filled(kept[-1][1]) == 1 and " " in last
+        remark = _filled(kept[-1][1]) == 1 and (len(last.split()) > 2 or ":" in last)
         if not (remark or _SUMMARY.fullmatch(last)):
             break
         left_out.append(kept.pop()[0])

@@ -21,7 +21,7 @@ from jbench.specs import Arm, Pair, Recipe, Splits, Track, count, rows
 class Stream(IntEnum):
     """A seed's random streams. Each use has its own, so that what one arm draws never shifts the other's."""
 
-    DATA, ORDER, WEIGHTS, DROPOUT, OPTIMIZER, BUILDER, PROBE = range(7)
+    DATA, ORDER, WEIGHTS, DROPOUT, OPTIMIZER, BUILDER, PROBE, RESEED = range(8)
 
     def of(self, key: Array) -> Array:
         return jax.random.fold_in(key, int(self))
@@ -65,8 +65,7 @@ def fit(track: Track, arm: Arm, hp: Mapping[str, Any], key: Array) -> Fit:
 
 def draw(track: Track, key: Array) -> Drawn:
     splits = _checked(track.data(Stream.DATA.of(key)))
-    shuffle = partial(jax.random.permutation, x=count(splits.train))
-    return Drawn(splits, jax.vmap(shuffle)(jax.random.split(Stream.ORDER.of(key), track.epochs)))
+    return Drawn(splits, _order(track, key, count(splits.train)))
 
 
 def batches(track: Track, n_train: int) -> tuple[int, int, int]:
@@ -89,6 +88,7 @@ def build(track: Track, arm: Arm, hp: Mapping[str, Any], key: Array, drawn: Draw
 
 
 def start(track: Track, recipe: Recipe, key: Array, drawn: Drawn) -> Variables:
+    key = _reseeded(recipe, key)
     return initialise(recipe.model, Stream.WEIGHTS.of(key), rows(drawn.splits.train[0], slice(track.batch_size)))
 
 
@@ -108,6 +108,9 @@ def objective(track: Track, recipe: Recipe, net: Net, batch: Pair) -> tuple[Arra
 
 def train(track: Track, recipe: Recipe, key: Array, drawn: Drawn, variables: Variables, watch: bool = False) -> Fit:
     """Every epoch in one scan. `watch` scores the validation split after each, which sweeps do not pay for."""
+    if recipe.reseed:
+        key = _reseeded(recipe, key)
+        drawn = drawn._replace(order=_order(track, key, count(drawn.splits.train)))
     splits, optimizer, dropout_key = drawn.splits, Optimizer(recipe), Stream.DROPOUT.of(key)
     size, full, ragged = batches(track, count(splits.train))
 
@@ -145,6 +148,14 @@ def train(track: Track, recipe: Recipe, key: Array, drawn: Drawn, variables: Var
     net = scored(variables, opt_state)
     validation, test = score(track, net, splits.validation), score(track, net, splits.test)
     return Fit(net.params, net.variables, opt_state, validation, test, *curves)
+
+
+def _order(track: Track, key: Array, n_train: int) -> Array:
+    return jax.vmap(partial(jax.random.permutation, x=n_train))(jax.random.split(Stream.ORDER.of(key), track.epochs))
+
+
+def _reseeded(recipe: Recipe, key: Array) -> Array:
+    return jax.random.fold_in(Stream.RESEED.of(key), recipe.reseed) if recipe.reseed else key
 
 
 def _take(array: Array, index: Array) -> Array:

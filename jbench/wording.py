@@ -16,16 +16,20 @@ def setting(values: Json) -> str:
     return ", ".join(f"{name}={f'{v:.3g}' if isinstance(v, float) else v}" for name, v in values.items()) or "none"
 
 
+def percent(value: float) -> str:
+    return f"{value:+,.0f}%" if 100 <= abs(value) < 1e7 else f"{value:+.3g}%"
+
+
 def level(comparison: Json) -> str:
     return f"{100 * (1 - comparison['alpha']):g}%"
 
 
 def change(comparison: Json) -> str:
     """The difference with its interval, in percent of the baseline where that has a size."""
-    suffix, form = ("_pct", "{:+.3g}%") if comparison["delta_pct"] is not None else ("", "{:+.3g}")
-    middle = form.format(comparison["delta_pct" if suffix else "delta_mean"])
+    suffix, form = ("_pct", percent) if comparison["delta_pct"] is not None else ("", "{:+.3g}".format)
+    middle = form(comparison["delta_pct" if suffix else "delta_mean"])
     ends = [comparison[f"ci_{end}{suffix}"] for end in ("low", "high")]
-    return middle if None in ends else f"{middle} ({level(comparison)} interval {' to '.join(map(form.format, ends))})"
+    return middle if None in ends else f"{middle} ({level(comparison)} interval {' to '.join(map(form, ends))})"
 
 
 def evidence(comparison: Json) -> str:
@@ -83,8 +87,30 @@ def population(bench: Json) -> str:
     }[bench["population"]]
 
 
-def cost(arm: Json) -> str:
-    return f"{arm['parameters']:,} parameters, {arm['flops'] / 1e9:.3g} GFLOP a run, {arm['seconds']:.1f} s in all"
+def bound(limit: Json | None) -> str:
+    if limit is None:
+        return ""
+    return f"{limit['kind']} {limit['value']:g}" + f" ± {limit['tolerance']:g}" * (limit["kind"] == "near")
+
+
+def axis(values: Any) -> str:
+    return f"{values['low']:g} to {values['high']:g}" if isinstance(values, Mapping) else ", ".join(map(str, values))
+
+
+def share(rate: Json) -> str:
+    return f"{rate['rate']:.1%} ({rate['low']:.1%} to {rate['high']:.1%})"
+
+
+def screen_headline(screen: Json) -> str:
+    verdicts = [row["practical_verdict"] for row in screen["results"]]
+    failed = f", and {verdicts.count(None)} failed to run" * (None in verdicts)
+    return f"Of {len(verdicts)} tested, {verdicts.count('helps')} helped and {verdicts.count('harms')} harmed after Holm's correction{failed}."
+
+
+def screened(row: Json) -> list[str]:
+    """A screened idea's change, seeds, p and corrected p."""
+    forms = {"delta_pct": percent, "seeds": str, "p_value": "{:.2g}".format, "p_holm": "{:.2g}".format}
+    return ["" if row.get(name) is None else form(row[name]) for name, form in forms.items()]
 
 
 def limitations(bench: Json) -> str:

@@ -48,11 +48,16 @@ def generate(samples: int, seed: int) -> tuple[Any, Any]:
     return np.concatenate([made["x"], made["x_test"]])[..., None], np.concatenate([made["y"], made["y_test"]])
 
 
-def make(n_train: int = 4000, n_test: int = 1000, noise: float = 0.0, metric: str = "accuracy", model: str = "cnn") -> jb.Track:
+def make(
+    n_train: int = 4000, n_test: int = 1000, noise: float = 0.0, metric: str = "accuracy", model: str = "cnn"
+) -> jb.Track:
     def data(key: Array) -> jb.Splits:
         # Seed 42 gives the published rows. Validation rows come from the next, so that none is taken from those.
         published, extra = generate(n_train + n_test, 42), generate(n_test, 43)
-        x, y = (jnp.concatenate([a[:n_train], b[:n_test], a[n_train:][:n_test]]) for a, b in zip(published, extra, strict=True))
+        x, y = (
+            jnp.concatenate([a[:n_train], b[:n_test], a[n_train:][:n_test]])
+            for a, b in zip(published, extra, strict=True)
+        )
         return jb.Splits.cut(x + noise * jax.random.normal(key, x.shape) if noise else x, y, n_train, n_test)
 
     net, loss, score = jb.choose("model", model, MODELS), jb.losses.cross_entropy, jb.choose("metric", metric, METRICS)

@@ -77,7 +77,9 @@ def make(
     def data(key: Array) -> jb.Splits:
         draws = jax.random.normal(key, (n_train + 2 * n_test, points + 2, 4))
         splits = jb.Splits.cut(*jax.vmap(lambda each: patch(home, noise, each))(draws), n_train, n_test)
-        return splits if away is home else splits._replace(test=jax.vmap(lambda d: patch(away, noise, d))(draws[-n_test:]))
+        return (
+            splits if away is home else splits._replace(test=jax.vmap(lambda d: patch(away, noise, d))(draws[-n_test:]))
+        )
 
     loss, score = jb.losses.squared_error, jb.choose("metric", metric, METRICS)
     return jb.Track("tangent_surface", data, SharedMLP(width), loss, 14, 40, score, model_name="shared_mlp")

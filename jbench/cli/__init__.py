@@ -1,1 +1,37 @@
-"""The command line."""
+"""The command line. Commands import the engine only when they run, so that `--help` answers at once."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from jbench import __version__
+from jbench.cli import auditing, authoring, running
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for _command in (*running.COMMANDS, *authoring.COMMANDS, *auditing.COMMANDS):
+    app.command(_command.__name__.rstrip("_"))(_command)
+
+
+@app.callback(invoke_without_command=True)
+def jbench(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    """Does this idea really beat a tuned baseline, and for the reason claimed? Start with: jbench run rotational"""
+    if version:
+        typer.echo(f"jbench {__version__}")
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
+    if "--json" in sys.argv:  # Libraries in C write to descriptor 1 behind Python's back.
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    app(prog_name="jbench")
+
+
+def _interrupt(*_: object) -> None:
+    """Leave at once. A running chunk cannot be cancelled, JAX can swallow KeyboardInterrupt, and all files are whole."""
+    show_cursor = b"\x1b[?25h" * os.isatty(2)
+    os.write(2, show_cursor + b"\nInterrupted. The same command goes on from the runs that are stored.\n")
+    os._exit(130)

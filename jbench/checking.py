@@ -1,0 +1,103 @@
+"""Whether an idea is sound, from a handful of runs, and what a full experiment will take."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jbench.axes import Setting
+from jbench.blame import explain
+from jbench.pilot import combinations
+from jbench.plans import Plan
+from jbench.protocol import PILOT_SEEDS, arms_of, code_hash
+from jbench.specs import Arm, Idea, Track
+from jbench.studies import TRIALS
+from jbench.sweeps import Runner, Scores
+
+_TRIAL_FLOPS = 2e10
+_PILOT_POINTS = 13  # What the search along one range usually tries.
+
+
+class Check(NamedTuple):
+    name: str
+    status: str  # "pass", "warn" or "fail"
+    detail: str
+
+
+def check(idea: Idea, track: Track, seeds: int, plan: Plan) -> dict[str, Any]:
+    checks, estimate = list[Check](), dict[str, Any]()
+    try:
+        checks.extend(_checks(idea, track, seeds, plan, estimate))
+    except Exception as error:
+        checks.append(Check("training" if checks else "shapes", "fail", explain(error)))
+    ok = all(each.status != "fail" for each in checks)
+    return {"ok": ok, "checks": [each._asdict() for each in checks], "estimate": estimate or None}
+
+
+def _checks(idea: Idea, track: Track, seeds: int, plan: Plan, estimate: dict[str, Any]) -> Iterator[Check]:
+    arms, runner = arms_of(idea, "studies"), Runner(track, plan)
+    first = code_hash(runner, idea, "studies")
+    trainers = {role: {runner.trainer(arm, each) for each in combinations(arm)} for role, arm in arms.items()}
+    trainer = runner.trainer(idea.candidate, idea.candidate.middle())
+    yield Check("shapes", "pass", f"every arm and probe traces; the candidate has {trainer.parameters:,} parameters")
+    if first != code_hash(Runner(track, plan), idea, "studies"):
+        yield Check("purity", "fail", "two traces differ. Draw from a JAX key, not from NumPy, the clock or a counter")
+    elif runner.job(trainer, "scores").digest is None:
+        yield Check("purity", "warn", "it calls back into Python, so its results cannot be stored")
+    else:
+        yield Check("purity", "pass", "two traces give the same program")
+
+    epochs = int(np.clip(track.epochs * _TRIAL_FLOPS / trainer.flops, 1, track.epochs))
+    short = runner if epochs == track.epochs else Runner(replace(track, epochs=epochs), plan)
+    began = time.perf_counter()
+    tried = {role: _try(short, arm, arms["baseline"]) for role, arm in arms.items()}
+    compiling = (time.perf_counter() - began) / len({short.trainer(arm, arm.middle()) for arm in arms.values()})
+    if broken := [role for role, scores in tried.items() if np.isnan(scores.test).all()]:
+        yield Check(
+            "gradients",
+            "fail",
+            f"the {broken[0]} arm turns NaN even at the low end of its ranges. Look for sqrt, log or a division at 0",
+        )
+        return
+    yield Check("gradients", "pass", f"they stay finite for {epochs} epoch(s)")
+    others = [role for role in ("baseline", "off") if role in tried and _alike(tried["idea"], tried[role], 1e-6)]
+    if others:
+        yield Check("effect", "fail", f"the candidate changes nothing: it trains exactly like the {others[0]} arm")
+    else:
+        yield Check("effect", "pass", "the candidate trains differently from the baseline")
+    if "off" in tried and _alike(tried["off"], tried["baseline"], 1e-3):
+        yield Check("off", "pass", "switched off, the candidate equals the baseline")
+    elif "off" in tried:
+        yield Check(
+            "off", "warn", "switched off, it does not equal the baseline. The report will split the two effects"
+        )
+
+    runs = {role: _runs(arm, seeds) + seeds * (role == "idea" and bool(idea.probes)) for role, arm in arms.items()}
+    compilations = len(set().union(*trainers.values())) + bool(idea.probes)
+    training = sum(runs[role] * _seconds_a_run(short, arm) for role, arm in arms.items()) * track.epochs / epochs
+    estimate |= {"seeds": seeds, "compilations": compilations, "runs": sum(runs.values())}
+    estimate["seconds"] = training + compiling * compilations
+
+
+def _try(runner: Runner, arm: Arm, baseline: Arm) -> Scores:
+    """The middle and the low end of the ranges, taking the baseline's where it has them, so that arms compare."""
+    ranges = {name: baseline.ranges.get(name, axis) for name, axis in arm.ranges.items()}
+    middle: Setting = arm.middle() | {name: (axis.low * axis.high) ** 0.5 for name, axis in ranges.items()}
+    return runner.train(arm, [(middle, 0), (middle | {name: axis.low for name, axis in ranges.items()}, 0)])
+
+
+def _alike(a: Scores, b: Scores, tolerance: float) -> bool:
+    return all(np.allclose(x, y, tolerance, 0, equal_nan=True) for x, y in zip(a[:3], b[:3], strict=True))
+
+
+def _runs(arm: Arm, seeds: int) -> int:
+    searches = len(arm.ranges) + (len(arm.ranges) > 1)
+    pilot = PILOT_SEEDS * len(combinations(arm)) * (_PILOT_POINTS * searches or 1) * bool(arm.tuned)
+    return pilot + seeds * (TRIALS if arm.ranges else 1)
+
+
+def _seconds_a_run(runner: Runner, arm: Arm) -> float:
+    n = runner.chunk(runner.trainer(arm, arm.middle())) * runner.plan.workers
+    return float(runner.train(arm, [(arm.middle(), i // TRIALS) for i in range(n)]).seconds.mean())

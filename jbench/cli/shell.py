@@ -1,0 +1,74 @@
+"""What all commands share: their groups of flags, their output, their progress bar and their exit codes."""
+
+import functools
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import is_dataclass
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from jbench.blame import explain
+from jbench.rendering.text import printable
+
+_JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+
+class Result(NamedTuple):
+    """A command's answer for programs and for people. `complaint` goes to stderr, beside an exit code other than 0."""
+
+    data: Mapping[str, Any]
+    text: str
+    code: int = 0
+    complaint: str = ""
+
+
+def command(function: Callable[..., Result | None]) -> Callable[..., None]:
+    """Give a function `--json` and error handling, and turn each of its dataclass parameters into that class's flags."""
+    own = inspect.signature(function).parameters
+    groups = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
+
+    @functools.wraps(function)
+    def wrapped(as_json: bool, **flags: Any) -> None:
+        try:
+            with redirect_stdout(sys.stderr):  # An idea's prints stay out of the answer.
+                built = {name: groups[name](**{key: flags.pop(key) for key in keys}) for name, keys in members.items()}  # type: ignore[operator]
+                result = function(**flags, **built)
+        except Exception as error:
+            if os.environ.get("JBENCH_TRACEBACK"):
+                raise
+            result = Result({"error": explain(error)}, "", getattr(error, "exit_code", 2), f"Error: {explain(error)}")
+        if result is None:
+            return
+        if as_json or result.text:
+            typer.echo(json.dumps(dict(result.data), allow_nan=False) if as_json else result.text)
+        if result.complaint:
+            typer.echo("\n".join(map(printable, result.complaint.splitlines())), err=True)
+        raise typer.Exit(result.code)
+
+    flat = [each for name, p in own.items() for each in (members[name].values() if name in groups else [p])]
+    flat.append(inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_JSON))
+    wrapped.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {p.name: p.annotation for p in flat}
+    return wrapped
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on stderr, where that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda stage, done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.SpinnerColumn(), label, progress.BarColumn(), progress.MofNCompleteColumn()
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("preparing", total=None)
+        yield lambda stage, done, total: bar.update(task, description=printable(stage), completed=done, total=total)
