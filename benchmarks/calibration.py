@@ -29,7 +29,9 @@ def rates(part: str, *arguments: object) -> None:
     """`studies` beside `classic`, on one track."""
     experiments, seeds = (100, "16") if part == "recurrent" else (400, "8,16,64")
     studies = jbench("calibrate", *arguments, "--experiments", experiments, "--seeds", seeds)
-    classic = jbench("calibrate", *arguments, "--experiments", experiments // 5, "--seeds", seeds, "--protocol", "classic")
+    classic = jbench(
+        "calibrate", *arguments, "--experiments", experiments // 5, "--seeds", seeds, "--protocol", "classic"
+    )
     counts = list(dict.fromkeys(row["seeds"] for row in studies["placebos"]))
 
     def shares(row: dict[Any, Any]) -> list[str]:
@@ -67,15 +69,26 @@ def screens(repeats: int = 40, placebos: int = 20) -> None:
 
         def attempt(row: dict[str, Any], n: int, preliminary: bool, arms: Any = arms, seed: int = repeat) -> Any:
             design, arm = Design(n, 10_000 + seed, preliminary=preliminary), arms[row["idea"]]
-            baseline, idea = enter(runner, jb.adam, design, n, arm, "baseline"), enter(runner, arm, design, n, jb.adam, "idea")
-            return {"comparison": judge(baseline.test, idea.test, runner.constant(jb.adam, baseline.runs), True)[1].to_dict()}
+            baseline, idea = (
+                enter(runner, jb.adam, design, n, arm, "baseline"),
+                enter(runner, arm, design, n, jb.adam, "idea"),
+            )
+            return {
+                "comparison": judge(baseline.test, idea.test, runner.constant(jb.adam, baseline.runs), True)[
+                    1
+                ].to_dict()
+            }
 
         results = screening.screen([{"idea": name, "track": "tabular"} for name in arms], attempt)["results"]
         helped = {row["idea"] for row in results if row["practical_verdict"] == "helps"}
         found.append("gain" in helped)
         wrong.append(bool(helped - {"gain"}))
         gains += [row["delta_pct"] for row in results if row["idea"] == "gain"]
-    row = [repeats, wording.percent(np.mean(gains)), *(wording.share(calibration.rate(each)) for each in (found, wrong))]
+    row = [
+        repeats,
+        wording.percent(np.mean(gains)),
+        *(wording.share(calibration.rate(each)) for each in (found, wrong)),
+    ]
     publish("calibration.md", "screens", table(["screens", "the real gain", "found", 'any false "helps"'], [row]))
 
 
@@ -85,7 +98,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, store.compilation_cache():
         file = Path(folder) / "breast_cancer.csv"
         load_breast_cancer(as_frame=True).frame.to_csv(file, index=False)
-        tracks = {"tabular": ("--track", "tabular"), "table": ("--data", file, "--target", "target"), "recurrent": ("--track", RECURRENT)}
+        tracks = {
+            "tabular": ("--track", "tabular"),
+            "table": ("--data", file, "--target", "target"),
+            "recurrent": ("--track", RECURRENT),
+        }
         for part in parser.parse_args().parts:
             screens() if part == "screens" else rates(part, *tracks[part])
 

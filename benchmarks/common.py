@@ -30,7 +30,9 @@ def publish(page: str, part: str, text: str) -> None:
     """Print the text, and put it between `<!-- part -->` and `<!-- /part -->` in the page."""
     print(text, end="\n\n")
     path, marks = ROOT / "docs" / page, (f"<!-- {part} -->", f"<!-- /{part} -->")
-    new, found = re.subn(".*".join(map(re.escape, marks)), lambda _: f"\n{text}\n".join(marks), path.read_text(), flags=re.S)
+    new, found = re.subn(
+        ".*".join(map(re.escape, marks)), lambda _: f"\n{text}\n".join(marks), path.read_text(), flags=re.S
+    )
     if not found:
         raise SystemExit(f"{path} has no part named {part}.")
     path.write_text(new)

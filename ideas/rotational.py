@@ -14,43 +14,44 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 import jbench as jb
 from jbench import probes
 
 
 class RotationState(NamedTuple):
-    direction: Any
-    rotation: Any  # The last α·A·g, kept for inspection.
+    direction: Array
+    rotation: Array  # The last α·A·g, kept for inspection.
 
 
-def skew(g: Any, u: Any) -> Any:
-    """A·g, or zero where u has no part orthogonal to g."""
-    squared = optax.tree.vdot(g, g)
+def skew(g: Array, u: Array) -> Array:
+    """A·g for vectors, or zero where u has no part orthogonal to g."""
+    squared = g @ g
     for _ in range(2):  # Once leaves too much of g in float32.
-        u = optax.tree.add_scale(u, -optax.tree.vdot(u, g) / jnp.where(squared > 0, squared, 1), g)
-    across = optax.tree.vdot(u, u)
-    usable = across > 1e-12 * squared
-    return optax.tree.scale(jnp.where(usable, jnp.sqrt(squared / jnp.where(usable, across, 1)), 0), u)
+        u -= g * (u @ g) / jnp.where(squared > 0, squared, 1)
+    usable = u @ u > 1e-12 * squared
+    return u * jnp.where(usable, jnp.sqrt(squared / jnp.where(usable, u @ u, 1)), 0)
 
 
 def rotate(alpha: float | Array, decay: float = 0.9) -> optax.GradientTransformation:
     """g → g + α·A·g. Chain it before any optimizer: `optax.chain(rotate(0.3), optax.sgd(0.01))`."""
 
     def update(grads: Any, state: RotationState, params: Any = None) -> tuple[Any, RotationState]:
-        rotation = optax.tree.scale(alpha, skew(grads, state.direction))
-        direction = optax.tree.update_moment(grads, state.direction, decay, 1)
-        return optax.tree.add(grads, rotation), RotationState(direction, rotation)
+        g, unravel = ravel_pytree(grads)
+        rotation = alpha * skew(g, state.direction)
+        return unravel(g + rotation), RotationState(decay * state.direction + (1 - decay) * g, rotation)
 
-    return optax.GradientTransformation(lambda w: RotationState(*[optax.tree.zeros_like(w)] * 2), update)
+    return optax.GradientTransformation(lambda w: RotationState(*[jnp.zeros_like(probes.flat(w))] * 2), update)
 
 
-def field(loss: Callable[[Any], Array], alpha: float | Array, direction: Any) -> Callable[[Any], Any]:
-    """The weights → −(g + α·A·g), with the running direction held still."""
+def field(loss: Callable[[Any], Array], like: Any, alpha: float | Array, direction: Array) -> Callable[[Array], Array]:
+    """The weights, as one vector → −(g + α·A·g), with the running direction held still."""
+    unravel = ravel_pytree(like)[1]
 
-    def at(params: Any) -> Any:
-        g = jax.grad(loss)(params)
-        return optax.tree.scale(-1, optax.tree.add_scale(g, alpha, skew(g, direction)))
+    def at(w: Array) -> Array:
+        g = probes.flat(jax.grad(loss)(unravel(w)))
+        return -(g + alpha * skew(g, direction))
 
     return at
 
@@ -72,8 +73,8 @@ def controlled(lr: float, alpha: float, bound: float = 1.1, steps: int = 6) -> o
 
     def update(grads: Any, state: ControlledState, params: Any, *, value_fn: Any, **_: Any) -> tuple[Any, Any]:
         key, used = jax.random.split(state.key)
-        flow = field(value_fn, state.alpha, state.inner.direction)
-        radius = probes.spectral_radius(lambda w: optax.tree.add_scale(w, lr, flow(w)), params, used, steps)
+        flow = field(value_fn, params, state.alpha, state.inner.direction)
+        radius = probes.spectral_radius(lambda w: w + lr * flow(w), probes.flat(params), used, steps)
         allowed = jnp.where(radius <= bound, jnp.minimum(alpha, state.alpha + alpha / 4), state.alpha / 2)
         turned, inner = rotate(allowed).update(grads, state.inner)
         return optax.tree.scale(-lr, turned), ControlledState(allowed, key, inner)
@@ -111,10 +112,10 @@ def _next_step(run: jb.Run) -> tuple[Any, Any]:
         params, state = carry
         grads = jax.grad(run.objective)(params)
         steps, state = optax.with_extra_args_support(run.optimizer).update(grads, state, params, value_fn=run.objective)
-        return (optax.apply_updates(params, steps), state), grads
+        return (optax.apply_updates(params, steps), state), probes.flat(grads)
 
     (_, state), grads = jax.lax.scan(step, (run.params, run.opt_state), length=2)
-    return jax.tree.map(lambda g: g[-1], grads), state
+    return grads[-1], state
 
 
 @jb.probe(
@@ -131,9 +132,9 @@ def rotation_is_orthogonal(run: jb.Run) -> dict[str, Array]:
 
 @jb.probe("The trained flow turns: its Jacobian has complex outer eigenvalues", imaginary_share=jb.above(1e-3))
 def flow_turns(run: jb.Run) -> dict[str, Array]:
-    flow, lr = field(run.objective, run.hp["alpha"], optax.tree.get(run.opt_state, "direction")), run.hp["lr"]
-    values = probes.ritz_values(flow, run.params, run.key, steps=20)
-    rayleigh = probes.rayleigh_quotient(flow, run.params, flow(run.params))
+    flow = field(run.objective, run.params, run.hp["alpha"], optax.tree.get(run.opt_state, "direction"))
+    w, lr = probes.flat(run.params), run.hp["lr"]
+    values, rayleigh = probes.ritz_values(flow, w, run.key, steps=20), probes.rayleigh_quotient(flow, w, flow(w))
     return {
         "imaginary_share": jnp.abs(values.imag).max() / jnp.abs(values[0]),
         "rayleigh_quotient": rayleigh,

@@ -73,9 +73,9 @@ class EquivariantNet(nn.Module):
         return project(vector, up)[:, 0]
 
 
-@jb.arm(lr=jb.log_range(1e-3, 1e-1), strength=[1.0])
-def projected(model: Any, lr: float, strength: float) -> jb.Recipe:
-    return jb.Recipe(Projected(model, strength), optax.adam(lr))
+@jb.arm(lr=jb.log_range(1e-3, 1e-1))
+def projected(model: Any, lr: float) -> jb.Recipe:
+    return jb.Recipe(Projected(model), optax.adam(lr))
 
 
 @jb.arm(lr=jb.log_range(1e-3, 1e-1), width=[16], layers=[2])
@@ -120,9 +120,8 @@ turns_exactly = jb.probe("A rotation changes the prediction by under 1%", rotati
     rotation_change
 )
 
-idea = jb.Idea(
-    track="tangent_surface", candidate=projected, probes=[stays_tangent, learns_to_turn], off={"strength": 0.0}
-)
+# It needs no `off`: the baseline is this very model without the projection.
+idea = jb.Idea(track="tangent_surface", candidate=projected, probes=[stays_tangent, learns_to_turn])
 
 _exact = jb.Idea("tangent_surface", equivariant, probes=[stays_tangent, turns_exactly])
 _away = {name: f"tangent_surface:test_surface={name}" for name in ("torus", "deformed")}

@@ -93,8 +93,9 @@ def conduct(
 ) -> tuple[Report, Path | None]:
     """Run an experiment and file its report, in `out` or, if `nested`, in a folder of its own under `out`."""
     began, name = time.perf_counter(), idea.name or idea.candidate.name
+    results = store.ResultStore() if cache else None
     with store.compilation_cache() if cache else nullcontext():
-        runner = Runner(loading.load_track(idea.track), plan, store.ResultStore() if cache else None, progress)
+        runner = Runner(loading.load_track(idea.track), plan, results, progress)
         code = code_hash(runner, idea, design.protocol)
         identity = _hash(code, name, runner.track.name, int(design.seed), design.protocol)
         if out and nested:
@@ -120,7 +121,7 @@ def conduct(
     report = Report(data, lambda role: runner.weights(outcome.arms[role].arm, outcome.arms[role].runs))
     if out and writes:
         folders.claim(out, identity, design.seeds, force)  # Another run may have finished there meanwhile.
-        folders.write(out, report)
+        folders.write(out, report, results)
     return report, out
 
 

@@ -1,12 +1,16 @@
 """A run's folder: `report.json` and the page drawn from it."""
 
+import hashlib
+import json
 import re
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from jbench.errors import JbenchError
 from jbench.files import write_atomically
 from jbench.report import Report
+from jbench.store import ResultStore
 
 ROOT = Path("jbench-runs")
 FILES = ["report.json", "report.html"]
@@ -36,11 +40,30 @@ def _claim(folder: Path, free: bool) -> None:
     (folder / ".writable").unlink(missing_ok=True)
 
 
-def write(folder: Path, report: Report) -> None:
+def write(folder: Path, report: Report, store: ResultStore | None) -> None:
+    """The page is stored too, since drawing it again would be a third of the time of a repeated run."""
     report.save(folder / FILES[0])
-    from jbench.rendering.pages import report_page
+    digest = _page_digest(report)
+    page = next(store.load(digest), None) if store else None
+    if page is None:
+        from jbench.rendering.pages import report_page
 
-    write_atomically(folder / FILES[1], report_page(report))
+        page = report_page(report).encode()
+        if store:
+            store.save(digest, page)
+    write_atomically(folder / FILES[1], page)
+
+
+def _page_digest(report: Report) -> str:
+    shown = {**report, "bench_report": {**report.bench_report, "budget": None}}  # The page does not show the budget.
+    engine = Path(__file__).parent
+    drawing = [
+        engine / "wording.py",
+        *sorted(engine.glob("rendering/*.py")),
+        *sorted(engine.glob("rendering/*/*.html")),
+    ]
+    sha = hashlib.sha256(json.dumps([shown, version("matplotlib")]).encode() + b"".join(map(Path.read_bytes, drawing)))
+    return f"{sha.hexdigest()[:40]}-page"
 
 
 def _superseded(folder: Path, experiment: str, seeds: int | str) -> bool:

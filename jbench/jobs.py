@@ -22,6 +22,7 @@ from jbench.programs import Compiled, Layout, Program
 from jbench.scoring import constant_score
 from jbench.specs import Arm, Track, count
 
+MAX_SEED_BYTES = 16 << 30
 _SEED = jax.ShapeDtypeStruct((2,), np.uint32)
 Call = Callable[[NDArray[Any], NDArray[Any]], Any]
 
@@ -29,6 +30,10 @@ Call = Callable[[NDArray[Any], NDArray[Any]], Any]
 def key_of(seed: int) -> Array:
     """A seed's key. Below 2**32 it is `jax.random.key(seed)`."""
     return _key(_words(np.array([seed]))[0])
+
+
+def size_of(arrays: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(arrays))
 
 
 def _words(seeds: NDArray[Any]) -> NDArray[np.uint32]:
@@ -46,6 +51,11 @@ class Source:
         self.track = track
         self.draw = Program(lambda seed: training.draw(track, _key(seed)), _SEED)
         self.shapes: training.Drawn = self.draw.outputs
+        if (size := size_of(self.shapes)) > MAX_SEED_BYTES:
+            raise JbenchError(
+                f"One seed's data and batch order take {size / 2**30:,.1f} GiB, and the limit is "
+                f"{MAX_SEED_BYTES >> 30} GiB. Use fewer examples or epochs."
+            )
         self.steps = training.steps(track, count(self.shapes.splits.train))
         self._varies = self.draw.uses(0)
         self.same_data = not any(self._varies[:-1])
@@ -162,7 +172,7 @@ class Job:
         return None if None in digests else hashlib.sha256(repr((self.kind, digests)).encode()).hexdigest()
 
     def compile(self, layout: Layout, wide: bool) -> tuple[Call, list[Compiled]]:
-        """`call(seeds, floats)` for one layout's runs, and the programs that it uses at that width."""
+        """`call(seeds, floats)` for one layout's runs, and the programs that it uses."""
         trainer, source = self.trainer, self.trainer.source
         each = (True, True, True, False)
         train = trainer.train.compile(layout, (*each, True)) if self.trains else None
@@ -170,7 +180,7 @@ class Job:
         once = self.trains and trainer.per_seed_weights and not wide
         start = trainer.start.compile(layout, each) if self.trains and not once else None
         draw = source.own.compile(layout, [True]) if wide else None
-        of_seeds = None if wide else self._once_a_seed(layout, once)
+        of_seeds, small = (None, []) if wide else self._once_a_seed(layout, once)
         shared = source.shared(layout)
 
         def call(seeds: NDArray[Any], floats: NDArray[Any]) -> Any:
@@ -183,16 +193,16 @@ class Job:
             trained = train(*inputs, variables)
             return last(*inputs, variables, trained[1]) if last else self._of_training(trained)
 
-        return call, [each for each in (draw, start, train, last) if each]
+        return call, [each for each in (*small, draw, start, train, last) if each]
 
     def _of_training(self, trained: tuple[Any, Any]) -> Any:
         return trained[1][0] if self.kind == "weights" else trained[0]
 
-    def _once_a_seed(self, layout: Layout, weights: bool) -> Callable[[NDArray[Any]], Any]:
+    def _once_a_seed(self, layout: Layout, weights: bool) -> tuple[Callable[..., Any], list[Compiled | None]]:
         """A seed's data, order and weights serve all its trials, and cost a fifth of a small run to make."""
         source, one = self.trainer.source, Layout(1, layout.devices[:1])
-        draw, shared = source.own.compile(one, [True]), source.shared(one)
-        start = self.trainer.seed_start.compile(one, (True, True, False)) if weights else None
+        draw, shared = source.own.compile(one, [True], hasty=True), source.shared(one)
+        start = self.trainer.seed_start.compile(one, (True, True, False), hasty=True) if weights else None
 
         @lru_cache(maxsize=8)
         def of_seed(seed: int) -> Any:
@@ -200,4 +210,7 @@ class Job:
             own = draw(words)
             return jax.tree.map(np.asarray, (own, start(words, own, shared) if start else None))
 
-        return lambda seeds: jax.tree.map(lambda *parts: np.concatenate(parts), *map(of_seed, seeds.tolist()))
+        def of_seeds(seeds: NDArray[Any]) -> Any:
+            return jax.tree.map(lambda *parts: np.concatenate(parts), *map(of_seed, seeds.tolist()))
+
+        return of_seeds, [draw, start]

@@ -14,6 +14,7 @@ _KINDS = ("auto", "cpu", "accelerator")
 # A CPU gains from a vmap only while a step is so small that the overhead of each operation shows.
 _SMALL_STEP_FLOPS = 2e7
 _SMALL_STEP_CHUNK = 8
+_SMALL_DATA_BYTES = 2**23  # Each run in a chunk has its own copy of its seed's data.
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,11 @@ class Plan:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return self.threads or (1 if self.wide else -(-cores // len(self.devices)))
 
-    def fixed_chunk(self, flops_per_step: float) -> int | None:
+    def fixed_chunk(self, flops_per_step: float, bytes_per_seed: int) -> int | None:
         """The chunk size, or None where it follows the number of runs and the memory."""
         if self.chunk or self.wide:
             return self.chunk
-        return _SMALL_STEP_CHUNK if flops_per_step < _SMALL_STEP_FLOPS else 1
+        return _SMALL_STEP_CHUNK if flops_per_step < _SMALL_STEP_FLOPS and bytes_per_seed < _SMALL_DATA_BYTES else 1
 
     def device_memory(self) -> float:
         if self.memory:

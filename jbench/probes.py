@@ -137,6 +137,7 @@ def _direction(key: Array, like: Array) -> Array:
 def _arnoldi(f: Map, x: Any, key: Array, steps: int) -> Array:
     """The Jacobian in an orthonormal basis of a random Krylov space."""
     point = flat(x)
+    start = _direction(key, point)
     steps, product = min(steps, point.size), jax.linearize(_on_vectors(f, x), point)[1]
 
     def extend(basis: Array, j: Array) -> tuple[Array, Array]:
@@ -147,11 +148,11 @@ def _arnoldi(f: Map, x: Any, key: Array, steps: int) -> Array:
         rest = orthogonal(orthogonal(image))  # Once is not enough in float32.
         # Where the space has closed, what is left is rounding: go on from a new direction.
         closed = jnp.linalg.norm(rest) <= 10 * jnp.finfo(rest.dtype).eps * jnp.linalg.norm(image)
-        rest = orthogonal(jnp.where(closed, _direction(jax.random.fold_in(key, j), point), rest))
+        rest = orthogonal(jnp.where(closed, jnp.sin(1e3 * (j + 1) * start), rest))
         basis = basis.at[j + 1].set(rest / jnp.linalg.norm(rest), mode="drop")
         return basis, basis @ image
 
-    basis = jnp.zeros((steps, point.size), point.dtype).at[0].set(_direction(jax.random.fold_in(key, steps), point))
+    basis = jnp.zeros((steps, point.size), point.dtype).at[0].set(start)
     return lax.scan(extend, basis, jnp.arange(steps))[1].T
 
 

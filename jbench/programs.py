@@ -63,11 +63,17 @@ class Program:
             sha.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
         return sha.hexdigest()
 
-    def compile(self, layout: Layout, per_run: Sequence[bool]) -> "Compiled":
-        """Start compiling for a whole layout. The `per_run` arguments, and all outputs, gain a leading axis."""
+    def compile(self, layout: Layout, per_run: Sequence[bool], hasty: bool = False) -> "Compiled":
+        """Start compiling for a whole layout. The `per_run` arguments, and all outputs, gain a leading axis.
+
+        `hasty` is for programs that mostly draw random numbers: on a CPU it halves their compilation, at no cost.
+        """
         code = self.closed if calls_python(self.closed.jaxpr) else self._code
-        key = (code, jax.tree.structure((self.arguments, self.outputs)), layout, tuple(per_run))
-        _executables[key] = _executables.pop(key, None) or _compilers.submit(self._lower(layout, per_run).compile)
+        key = (code, jax.tree.structure((self.arguments, self.outputs)), layout, tuple(per_run), hasty)
+        options = {"xla_backend_optimization_level": 1} if hasty and layout.devices[0].platform == "cpu" else None
+        _executables[key] = _executables.pop(key, None) or _compilers.submit(
+            self._lower(layout, per_run).compile, options
+        )
         if len(_executables) > _KEPT_EXECUTABLES:
             _executables.popitem(last=False)
         if layout.devices not in self._constants:

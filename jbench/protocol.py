@@ -104,6 +104,10 @@ def code_hash(runner: Runner, idea: Idea, protocol: str) -> str:
 
 def experiment(runner: Runner, idea: Idea, design: Design) -> Outcome:
     arms, studied, looks = arms_of(idea, design.protocol), dict[str, Studied](), []
+    for arm in arms.values():
+        runner.anticipate(runner.job(runner.trainer(arm, combinations(arm)[0]), "scores"))
+    if idea.probes:
+        runner.anticipate(runner.job(runner.trainer(arms["idea"], arms["idea"].middle()), "probes", tuple(idea.probes)))
 
     def extend(role: str, n: int) -> None:
         runner.stage, opponent = role, arms["idea" if role == "baseline" else "baseline"]

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from jbench import hosts
 from jbench.errors import JbenchError
-from jbench.jobs import Call, Job, Source, Trainer
+from jbench.jobs import Call, Job, Source, Trainer, size_of
 from jbench.plans import Plan, chunk_for
 from jbench.predictions import Probe
 from jbench.programs import Layout
@@ -86,6 +86,11 @@ class Runner:
             self._jobs[trainer, kind, probes] = Job(trainer, kind, last)
         return self._jobs[trainer, kind, probes]
 
+    def anticipate(self, job: Job) -> None:
+        """Start compiling, in the background, a job that has never run."""
+        if not self.plan.wide and not self._load(job)[1]:
+            job.compile(Layout(self.chunk(job.trainer), self.plan.devices), wide=False)
+
     def _trainer(self, arm: Arm, floats: dict[str, Any], statics: dict[str, Any]) -> Trainer:
         key = (arm.build, tuple(floats), tuple((name, _identity(value)) for name, value in statics.items()))
         if key not in self._trainers:
@@ -93,7 +98,7 @@ class Runner:
         return self._trainers[key]
 
     def _fixed_chunk(self, trainer: Trainer) -> int | None:
-        return self.plan.fixed_chunk(trainer.flops / self.source.steps)
+        return self.plan.fixed_chunk(trainer.flops / self.source.steps, size_of(self.source.own.outputs))
 
     def _compute(self, arm: Arm, runs: Runs, kind: str, probes: tuple[Probe, ...] = ()) -> tuple[Any, NDArray[Any]]:
         groups: dict[Trainer, list[tuple[int, int, list[float]]]] = defaultdict(list)
@@ -127,10 +132,7 @@ class Runner:
 
     def _fill(self, job: Job, records: Records, advance: Callable[[int], None]) -> Records:
         """Complete each record, from the store or by computing it."""
-        digest = job.digest if self.store and job.kind != "weights" else None
-        # Rounding differs between chunk sizes, so each size has its own results.
-        digest = digest and f"{digest[:40]}-{self._fixed_chunk(job.trainer) or 'wide'}"
-        stored = self._load(digest, records.dtype) if digest else {}
+        digest, stored = self._load(job)
         mine, missing = hosts.mine(records["run"]["seed"]), []
         for row in np.flatnonzero(mine):
             if found := stored.get(records["run"][row].tobytes()):
@@ -160,11 +162,16 @@ class Runner:
             self.reused += int((~records["fresh"]).sum())
         return records
 
-    def _load(self, digest: str, dtype: np.dtype[Any]) -> dict[bytes, bytes]:
-        if self.store and digest not in self._stored:
+    def _load(self, job: Job) -> tuple[str | None, dict[bytes, bytes]]:
+        """Where the job's records are stored, if they are, and those that exist by their run."""
+        if not self.store or job.kind == "weights" or not job.digest:
+            return None, {}
+        # Rounding differs between chunk sizes, so each size has its own results.
+        digest, dtype = f"{job.digest[:40]}-{self._fixed_chunk(job.trainer) or 'wide'}", _record_type(job)
+        if digest not in self._stored:
             whole = (chunk for chunk in self.store.load(digest) if len(chunk) % dtype.itemsize == 0)
             self._stored[digest] = _by_run(np.frombuffer(b"".join(whole), dtype))
-        return self._stored[digest]
+        return digest, self._stored[digest]
 
     def _dispatch(
         self, job: Job, records: Records, todo: NDArray[Any], finish: Any, advance: Callable[[int], None]

@@ -116,7 +116,7 @@ def _arm(audit: Audit, name: str, arm: Mapping[str, Any], scores: Any, blur: flo
 
 def _version_1(audit: Audit, report: Report, scores: dict[str, Any], blur: float) -> str | None:
     stated, found = report.comparison, compare(scores["baseline"], scores["idea"], report.lower_is_better)
-    wide = 3 * blur  # For figures that are a few standard errors.
+    wide = 3 * blur + 2e-3 * found.mde  # The t quantile may come from a printed table.
     slacks = {"delta_mean": blur, "per_seed_diffs": blur, "mde": wide, "n_pairs": 0.0, "idea_wins": 0.0}
     for name, slack in (slacks | {"mde_rel_pct": 100 * wide / (abs(found.baseline_mean) or 1)}).items():
         audit.expect(f"comparison.{name}", stated.get(name, _ABSENT), getattr(found, name), slack=slack)

@@ -1,5 +1,6 @@
 """The command line. Commands import the engine only when they run, so that `--help` answers at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -27,7 +28,12 @@ def main() -> None:
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    app(prog_name="jbench")
+    # Imports and tracing make a million objects that stay. Collecting among them costs a second of each command.
+    gc.set_threshold(100_000, 10, 50)
+    try:
+        app(prog_name="jbench")
+    finally:
+        gc.freeze()
 
 
 def _interrupt(*_: object) -> None:

@@ -1,0 +1,28 @@
+"""Tune a learning rate by gradient descent through the whole training run."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+import jbench as jb
+
+
+@jb.arm(lr=jb.log_range(1e-4, 1e-1))
+def adam(model, lr):
+    # Plain Adam takes the root of zero at some weights, which makes a gradient through it NaN.
+    return jb.Recipe(model, optax.adam(lr, eps_root=1e-16))
+
+
+@jax.jit
+@jax.value_and_grad
+def log_score(log_lr):
+    return jnp.log(jb.fit("tabular", adam, {"lr": jnp.exp(log_lr)}, jax.random.key(0)).validation)
+
+
+log_lr, scores = jnp.log(1e-3), []
+for _ in range(8):
+    value, slope = log_score(log_lr)
+    scores.append(float(jnp.exp(value)))
+    print(f"lr {jnp.exp(log_lr):.4f}: validation error {scores[-1]:.1f}")
+    log_lr -= 0.4 * jnp.sign(slope)
+assert scores[-1] < scores[0] / 5

@@ -1,0 +1,24 @@
+import os
+
+import jax
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory):
+    """Tests share compiled programs, also with the processes that they start, and nothing else."""
+    folder = str(
+        tmp_path_factory.getbasetemp().parent / "programs"
+        if "PYTEST_XDIST_WORKER" in os.environ
+        else tmp_path_factory.mktemp("programs")
+    )
+    for name, value in (("jax_compilation_cache_dir", folder), ("jax_persistent_cache_min_compile_time_secs", 0)):
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+    os.environ["JBENCH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("JBENCH_CACHE_DIR", str(tmp_path / "cache"))

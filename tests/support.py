@@ -1,0 +1,80 @@
+"""A track that trains in a millisecond, and ways to run the command line."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import optax
+from typer.testing import CliRunner
+
+import jbench as jb
+from jbench.cli import app
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+LR = jb.log_range(1e-3, 1e-1)
+
+
+def data(key):
+    x = jax.random.normal(key, (120, 4))
+    return jb.Splits.cut(x[:, :3], jnp.sin(x[:, :1]) + x[:, 1:2] + 0.1 * x[:, 3:], 40, 40)
+
+
+TINY = jb.Track("tiny", data, jb.models.MLP(hidden=(8,)), jb.losses.squared_error, epochs=6, batch_size=16)
+
+
+@jb.arm(lr=LR, ceiling=[1.0])
+def capped(model, lr, ceiling):
+    """Adam, crippled by a low ceiling on its learning rate."""
+    return jb.Recipe(model, optax.adam(jnp.minimum(lr, ceiling)))
+
+
+def write(name, text):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text), encoding="utf-8")
+    return str(path)
+
+
+def idea_file(name="idea.py", optimizer="optax.adam(lr, b1=0.5)", top=""):
+    return write(
+        name,
+        f"import optax, jbench as jb\nfrom support import TINY, LR\n{top}\n"
+        f"@jb.arm(lr=LR)\ndef candidate(model, lr):\n    return jb.Recipe(model, {optimizer})\n"
+        "idea = jb.Idea(TINY, candidate)\n",
+    )
+
+
+def cli(*arguments, code=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def cli_json(*arguments, code=0):
+    return json.loads(cli(*arguments, "--json", code=code).stdout)
+
+
+def start(*arguments, **variables):
+    """The real command, in a process of its own."""
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **variables}
+    command = [sys.executable, ROOT / "cli.py", *map(str, arguments)]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return json.loads(out) if out else None
+
+
+def scores(report):
+    return report["bench_report"]["baseline"]["full"]["per_seed"], report["bench_report"]["idea"]["per_seed"]

@@ -1,0 +1,100 @@
+"""Stored results, interruption, and several devices and processes."""
+
+import signal
+import socket
+import time
+from pathlib import Path
+
+import pytest
+from support import cli, cli_json, finish, idea_file, scores, start, write
+
+import jbench as jb
+
+
+def budget(report):
+    return [report["bench_report"]["budget"][name] for name in ("runs_trained", "runs_reused")]
+
+
+def chunks():
+    return sorted(Path("cache/results").glob("*[0-9]/*.chunk"))
+
+
+def test_only_what_is_new_is_trained():
+    first, again, more = (jb.benchmark(idea_file(), seeds) for seeds in (8, 8, 12))
+    assert budget(again) == budget(first)[::-1] and budget(again)[0] == 0 and scores(again) == scores(first)
+    assert budget(more)[0] == 4 * 5 * 2
+    other = jb.benchmark(idea_file("other.py", "optax.sgd(lr)"), 8)
+    assert budget(other)[1] == 8 * 5 + 4 * len(first.bench_report["baseline"]["sweep"])
+
+
+def test_damaged_entries_are_computed_again():
+    first = jb.benchmark(idea_file(), 8)
+    for i, path in enumerate(chunks()[::2]):
+        content = path.read_bytes()
+        path.write_bytes(content[: len(content) // 2] if i % 2 else content[:-20] + bytes(20))
+    again = jb.benchmark("idea.py", 8)
+    assert scores(again) == scores(first) and min(budget(again)) > 0
+
+
+def test_an_edit_to_a_helper_module_is_seen():
+    results = []
+    for b1 in ("0.5", "0.6"):  # Of one length and within one second, which bytecode would not notice.
+        write("helper.py", f"B1 = {b1}")
+        results.append(
+            scores(jb.benchmark(idea_file(optimizer="optax.adam(lr, b1=helper.B1)", top="import helper"), 6))
+        )
+    assert results[0][0] == results[1][0] and results[0][1] != results[1][1]
+
+
+def test_a_python_callback_is_never_stored():
+    top = "import jax\nsame = lambda lr: jax.pure_callback(lambda v: v, lr, lr, vmap_method='expand_dims')"
+    jb.benchmark(idea_file(optimizer="optax.adam(same(lr))", top=top), 6)
+    assert budget(jb.benchmark("idea.py", 6))[0] >= 6 * 5
+
+
+def test_a_cache_that_cannot_be_written_names_the_way_out(monkeypatch):
+    monkeypatch.setenv("JBENCH_CACHE_DIR", write("a-file", "") + "/cache")
+    assert "--no-cache" in cli("run", idea_file(), code=2).stderr
+    cli("run", "idea.py", "--no-cache", "--seeds", 6)
+
+
+def test_the_cache_is_measured_moved_and_cleared(monkeypatch):
+    jb.benchmark(idea_file(), 6)
+    mine = Path(write("cache/results/mine.txt", ""))
+    assert cli_json("cache")["bytes"]["results"] > 0 == cli_json("cache", "--move", "moved")["bytes"]["results"]
+    monkeypatch.setenv("JBENCH_CACHE_DIR", "moved")
+    assert budget(jb.benchmark("idea.py", 6))[0] == 0
+    assert cli_json("cache", "--clear")["bytes"]["results"] == 0 and mine.exists()
+
+
+def test_a_killed_and_an_interrupted_run_resume():
+    arguments = ("run", idea_file(), "--seeds", 1000, "--json")
+    for how, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130)):
+        before, process = len(chunks()), start(*arguments)
+        while len(chunks()) < before + 30 and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(how)
+        assert "Traceback" not in process.communicate()[1] and process.returncode == status
+    finished = len(chunks())
+    resumed, unbroken = cli_json(*arguments[:-1]), jb.benchmark("idea.py", 1000, cache=False)
+    assert scores(resumed) == scores(unbroken) and budget(resumed)[1] >= 4 * finished
+
+
+@pytest.mark.parametrize("layout", ["four devices", "two hosts", "two processes on one store"])
+def test_other_layouts_give_the_same_scores(layout):
+    arguments = ("run", idea_file(), "--seeds", 7, "--chunk", 8, "--json")
+    if layout == "four devices":
+        processes = [start(*arguments, XLA_FLAGS="--xla_force_host_platform_device_count=4")]
+    elif layout == "two hosts":
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            job = ("--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2)
+        processes = [start(*arguments, *job, "--process-id", i, JBENCH_CACHE_DIR=f"cache{i}") for i in range(2)]
+    else:
+        processes = [start(*arguments) for _ in range(2)]
+    reports, expected = list(map(finish, processes)), jb.benchmark("idea.py", 7, cache=False)
+    assert scores(reports[0]) == scores(expected)
+    assert reports[0]["bench_report"]["reproduce"]["device"][0] == {"four devices": "4", "two hosts": "2"}.get(
+        layout, "1"
+    )
+    if layout == "two hosts":
+        assert reports[1] is None and budget(reports[0]) == budget(expected) and any(Path("cache1/results").iterdir())
