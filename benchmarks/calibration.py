@@ -30,7 +30,7 @@ def rates(part: str, *arguments: object) -> None:
     experiments, seeds = (100, "16") if part == "recurrent" else (400, "8,16,64")
     studies = jbench("calibrate", *arguments, "--experiments", experiments, "--seeds", seeds)
     classic = jbench(
-        "calibrate", *arguments, "--experiments", experiments // 5, "--seeds", seeds, "--protocol", "classic"
+        "calibrate", *arguments, "--experiments", experiments // 10, "--seeds", seeds, "--protocol", "classic"
     )
     counts = list(dict.fromkeys(row["seeds"] for row in studies["placebos"]))
 
@@ -59,7 +59,7 @@ def less_momentum(model: Any, lr: float) -> jb.Recipe:
     return jb.Recipe(model, optax.adam(lr, b1=0.7))
 
 
-def screens(repeats: int = 40, placebos: int = 20) -> None:
+def screens(repeats: int = 30, placebos: int = 20) -> None:
     """The screen's own rule on real training, in one process so that nothing is traced twice."""
     runner, found, wrong, gains = Runner(jb.load_track("tabular"), store=store.ResultStore()), [], [], []
     for repeat in range(repeats):

@@ -40,14 +40,15 @@ def decayed(model: Any, lr: float, decay: float, factor: float) -> Recipe:
 
 
 def placebos(experiment: int, factor: float) -> dict[str, tuple[Arm, Arm]]:
-    """An experiment's baselines and placebos by name: the first kind every time, and the others in turn."""
+    """An experiment's baselines and placebos by name. The first kind is in all of them, and the others take turns."""
     scaled = disguised.over(factor=[factor])
-    others = [
-        ("other random streams", (adam, reseeded)),
-        ("a second range hides the learning rate", (adam, scaled.over(gain=log_range(0.1, 10)))),
-    ] * 4
-    others[2] = ("weight decay in disguise", (decayed, decayed.over(factor=[factor])))  # Six times the runs, so rarer.
-    return dict([("learning rate in disguise", (adam, scaled)), others[experiment % len(others)]])
+    kinds = {
+        "learning rate in disguise": (True, adam, scaled),
+        "other random streams": (experiment % 4 == 0, adam, reseeded),
+        "a second range hides the learning rate": (experiment % 4 == 1, adam, scaled.over(gain=log_range(0.1, 10))),
+        "weight decay in disguise": (experiment % 16 == 2, decayed, decayed.over(factor=[factor])),  # 6 times the runs
+    }
+    return {name: (baseline, placebo) for name, (due, baseline, placebo) in kinds.items() if due}
 
 
 def calibrate(

@@ -110,6 +110,8 @@ def _kept_weights(state: Any, params: Any) -> Any:
     if isinstance(state, _Lookahead):
         return state.slow
     if isinstance(state, optax.contrib.SAMState):  # Between two syncs the weights are at the adversarial point.
+        if state.cache is None:  # The opaque mode never leaves them there.
+            return params
         return where_kept(lambda w, synced: jnp.where(state.steps_since_sync == 0, w, synced), state.cache)
     return where_kept(lambda w, z: optax.contrib.schedule_free_eval_params(state._replace(z=z), w), state.z)
 

@@ -33,7 +33,8 @@ _GIVEN: dict[str, Callable[[Any], dict[str, Any]]] = {
 def factories() -> dict[str, Callable[..., Any]]:
     """Every public function of optax and optax.contrib, by the name that follows `optax:`."""
     modules = {"": optax, "contrib.": contrib}
-    return {p + name: f for p, module in modules.items() for name, f in vars(module).items() if inspect.isfunction(f)}
+    found = {prefix + name: each for prefix, module in modules.items() for name, each in vars(module).items()}
+    return {name: each for name, each in found.items() if inspect.isfunction(each) and not name.startswith("_")}
 
 
 def arm(name: str) -> Arm:

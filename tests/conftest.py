@@ -3,6 +3,9 @@ import os
 import jax
 import pytest
 
+# The tests' programs are tiny, so their time is compilation. The processes that tests start inherit this.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):

@@ -126,9 +126,7 @@ def confirmed(name, lr=0.01, **axes):
         fit = training.train(track, recipe, key, drawn, initial)
         return measure(idea.probes, track, recipe, hp, key, drawn, initial, (fit.variables, fit.opt_state))
 
-    measured = jax.tree.map(
-        lambda a: np.asarray(a)[None], jax.jit(run, compiler_options={"xla_backend_optimization_level": 1})(KEY)
-    )
+    measured = jax.tree.map(lambda a: np.asarray(a)[None], jax.jit(run)(KEY))
     return [probe["confirmed"] for probe in signature(idea.probes, measured, np.array([True]))["probes"]]
 
 

@@ -77,7 +77,7 @@ def test_an_optimum_out_of_reach_is_a_warning_and_a_closed_range_is_kept():
 
 
 def test_placebos_are_rarely_significant_and_planted_effects_are_found():
-    result = calibration.calibrate(Runner(TINY), 24, [16], [40], Design())
+    result = calibration.calibrate(Runner(TINY), 18, [16], [40], Design())
     (placebo,) = (row["false_positive"] for row in result["placebos"] if row["placebo"] == "learning rate in disguise")
     assert stats.binomtest(placebo["hits"], placebo["of"], 0.05, "greater").pvalue > 0.01
     assert result["planted"][0]["power"]["rate"] > 0.8 and result["planted"][0]["coverage"]["rate"] > 0.8

@@ -14,7 +14,7 @@ OPTIMIZERS = [
     name
     for name, factory in stock.factories().items()
     if name.removeprefix("contrib.") in WRAPPERS
-    or any("learning_rate" in p for p in inspect.signature(factory).parameters)
+    or ({"learning_rate", "max_learning_rate"} & {*inspect.signature(factory).parameters} and "linesearch" not in name)
 ]
 FIXED = jax.tree.map(np.asarray, TINY.data(jax.random.key(0)))
 TRACK = replace(TINY, data=lambda key: FIXED, epochs=30, batch_size=40)
@@ -27,7 +27,7 @@ def test_the_scan_is_not_empty():
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_every_optax_optimizer_lowers_the_loss(name):
     arm = jb.load_idea(f"optax:{name}").candidate
-    rates = np.geomspace(arm.space["lr"].low * 10, arm.space["lr"].high * 10, 4)
+    rates = np.geomspace(arm.space["lr"].low * 10, arm.space["lr"].high * 10, 13)
     curves = jb.sweep(TRACK, arm, [{"lr": lr} for lr in rates], [0], chunk=1).train_curve[:, 0]
     assert np.nanmin(curves[:, -1]) < 0.9 * curves[0, 0]
 

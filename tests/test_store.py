@@ -84,7 +84,7 @@ def test_a_killed_and_an_interrupted_run_resume():
 def test_other_layouts_give_the_same_scores(layout):
     arguments = ("run", idea_file(), "--seeds", 7, "--chunk", 8, "--json")
     if layout == "four devices":
-        processes = [start(*arguments, XLA_FLAGS="--xla_force_host_platform_device_count=4")]
+        processes = [start(*arguments, JAX_NUM_CPU_DEVICES="4")]
     elif layout == "two hosts":
         with socket.create_server(("127.0.0.1", 0)) as free:
             job = ("--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2)

@@ -90,7 +90,7 @@ def test_data_that_all_seeds_share_is_held_once():
     runner = Runner(replace(TINY, data=jax.jit(lambda key: fixed)))
     assert runner.source.same_data and [leaf.shape for leaf in runner.source.own.outputs] == [(6, 40)]
     got = sweep(runner, jb.adam, RATES[:1], [5]).test[0, 0]
-    assert got == pytest.approx(jb.fit(runner.track, jb.adam, RATES[0], 5).test, rel=1e-4)
+    assert got == pytest.approx(float(jb.fit(runner.track, jb.adam, RATES[0], 5).test), rel=1e-4)
 
 
 @pytest.mark.parametrize(

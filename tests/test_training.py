@@ -60,7 +60,7 @@ def test_a_vmapped_run_and_fit_agree_with_a_plain_loop():
     assert jb.sweep(TINY, jb.adam, [{"lr": 0.1}, {"lr": 0.01}], [9, 3]).test[1, 1] == expected
     fit = jb.fit(TINY, jb.adam, {"lr": 0.01}, KEY)
     assert fit.test == expected
-    assert fit.train_curve.shape == (6,) and fit.validation_curve[-1] == pytest.approx(fit.validation)
+    assert fit.train_curve.shape == (6,) and fit.validation_curve[-1] == pytest.approx(float(fit.validation))
 
 
 def test_lbfgs_agrees_with_a_plain_loop():
@@ -201,7 +201,7 @@ def test_a_hyper_gradient_agrees_with_a_difference_quotient():
     smooth = replace(TINY, model=jb.models.MLP(hidden=(8,), activation=jnp.tanh))
     sgd = arm_of(lambda model, lr: jb.Recipe(model, optax.sgd(lr)))
     score = jax.jit(jax.value_and_grad(lambda lr: jb.fit(smooth, sgd, {"lr": lr}, KEY).validation))
-    assert score(0.02)[1] == pytest.approx((score(0.0201)[0] - score(0.0199)[0]) / 2e-4, rel=1e-2)
+    assert score(0.02)[1] == pytest.approx(float(score(0.0201)[0] - score(0.0199)[0]) / 2e-4, rel=1e-2)
 
 
 def reshaped(shape):

@@ -1,0 +1,113 @@
+import csv
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+from support import DATA, LR, TINY, cli
+
+import jbench as jb
+from jbench.rendering import terminal
+from jbench.rendering.pages import report_page
+
+NAMES = ["<b>a_b & 50%</b>", "[red]x", "=1+1", "$x$ \\y {z}"]
+# Runs in the page: what sticks out of the window, which labels collide, and what was fetched.
+INSPECT = """<script>onload = () => {
+  const hit = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 2 && b.top < a.bottom - 2;
+  const collisions = [...document.querySelectorAll("svg")].flatMap(svg => {
+    const labels = [...svg.querySelectorAll("text")], box = each => each.getBoundingClientRect();
+    const legend = svg.querySelector("[id^=legend]"), plot = svg.querySelector("#patch_2");
+    return labels.flatMap((a, i) => labels.slice(i + 1).filter(b => hit(box(a), box(b))).map(b => a.textContent + b.textContent))
+      .concat(legend && hit(box(legend), box(plot)) ? ["legend"] : []);
+  });
+  document.title = JSON.stringify({collisions, overflow: document.body.scrollWidth - document.body.clientWidth,
+    figures: document.querySelectorAll("svg").length, fetched: performance.getEntriesByType("resource").length});
+}</script>"""
+
+
+@jb.arm(lr=LR)
+def fragile(model, lr, key):
+    return jb.Recipe(model, optax.adam(jnp.where(jax.random.uniform(key) < 0.2, jnp.nan, lr), b1=0.5))
+
+
+@jb.probe("<i>It fits</i>", error=jb.below(0.4))
+def fits(run):
+    return {"error": run.test_loss(run.net)}
+
+
+@pytest.fixture(scope="module")
+def report():
+    return jb.benchmark(jb.Idea(TINY, fragile, probes=[fits], name=NAMES[0]), 8, cache=False)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_users_text_stays_text(report, name):
+    data = report.to_dict()
+    data["bench_report"]["idea_name"] = name
+    jb.Report(data).save("run/report.json")
+    cli("report", "run", "--paper")
+    page = Path("run/report.html").read_text(encoding="utf-8")
+    assert name in html.unescape(page) and "<b>" not in page and "<i>" not in page
+    assert name in terminal.summary(data, None)
+    assert name in re.sub(r"\\(.)", r"\1", Path("run/table.md").read_text(encoding="utf-8"))
+    rows = list(csv.DictReader(Path("run/scores.csv").read_text(encoding="utf-8").splitlines()))
+    assert rows[0]["name"] == "'" * name.startswith("=") + name
+    assert [float(row["idea"]) for row in rows] == report.scores("idea")
+    assert (
+        Path("run/figure.pdf").read_bytes().startswith(b"%PDF")
+        and "8 paired seeds" in Path("run/methods.md").read_text()
+    )
+    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
+        pytest.skip("pdflatex or pdftotext is not installed, so the LaTeX table was not compiled")
+    Path("paper.tex").write_text(r"\documentclass{article}\begin{document}\input{run/table.tex}\end{document}")
+    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, capture_output=True)
+    printed = subprocess.check_output(["pdftotext", "-layout", "paper.pdf", "-"], text=True)
+    assert name.replace("_", " ") in printed.replace("_", " ")  # LaTeX draws an underscore as a rule.
+
+
+def test_control_characters_never_reach_the_terminal(report):
+    data = report.to_dict() | {"warnings": ["\x1b[2Jgone"]}
+    assert "\\x1b[2Jgone" in terminal.summary(data, None)
+
+
+@pytest.mark.parametrize("source", sorted(DATA.glob("version1/*")), ids=lambda path: path.stem)
+def test_a_version_1_report_is_drawn(source):
+    cli("report", shutil.copy(source, "."), "--paper")
+    page = Path(f"{source.stem}.html").read_text(encoding="utf-8")
+    assert page.count("<svg") == 2 and ("the scores give" in page) == (source.stem in ("tangent", "gated_lift"))
+
+
+def test_a_stored_version_2_report_opens_whole():
+    cli("verify", shutil.copy(DATA / "version2.json", "."))
+    cli("report", "version2.json", "--paper")
+    assert jb.Report.load("version2.json").to_dict() == json.loads((DATA / "version2.json").read_text())
+
+
+def test_the_page_stays_small_with_thousands_of_seeds():
+    many = jb.benchmark(jb.Idea(TINY, fragile, probes=[fits]), 2048, cache=False)
+    assert len(report_page(many)) < 150_000
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_in_a_browser(report, width, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    # The page's own policy forbids scripts and requests. Lift it, so that this script runs and a request would show.
+    page = re.sub('<meta http-equiv="Content-Security-Policy".*?>', "", report_page(report))
+    # A headless window has a least width, so the body is narrowed in its place.
+    Path("page.html").write_text(f"{page}<style>body {{ width: {width - 32}px }}</style>{INSPECT}", encoding="utf-8")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *flags, "--window-size=1400,900", "--dump-dom", (tmp_path / "page.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=90, check=True).stdout
+    found = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
+    assert found == {"collisions": [], "overflow": 0, "figures": 4, "fetched": 0}
+    assert not re.search(r"""(src|href)=["'](?!#|data:)|url\((?!#)""", page)
