@@ -93,7 +93,8 @@ def throughput(pythons: list[str], repeats: int, scale: int, folder: Path) -> st
             )
     head = ["workload", "JAX", "runs a second", "PyTorch's best", "ratio", "against its loop", "of peak"]
     head += ["loss, ours / theirs", "process s, cold / warm"]
-    return f"Device: {machine['device']}, with a float32 peak of {machine['flops'] / 1e9:,.0f} GFLOP/s.\n\n{table(head, rows)}"
+    peak = f"{machine['flops'] / 1e9:,.0f} GFLOP/s"
+    return f"Device: {machine['device']}, with a float32 peak of {peak}.\n\n{table(head, rows)}"
 
 
 def commands(pythons: list[str], repeats: int, scale: int, folder: Path) -> str:
@@ -103,10 +104,11 @@ def commands(pythons: list[str], repeats: int, scale: int, folder: Path) -> str:
     (folder / "cautious.py").write_text((ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0])
     lines = ["--help", *(f"run cautious.py --data {name}.csv --target target" for name in ("diabetes", "cancer"))]
     lines += [f"run {name}" for name in ("rotational", "tangent", "koopman", "contraction", "gated_lift")]
-    return table(["command", *(f"{version(p)}: cold / repeated, s" for p in pythons)], [
-        [f"`jbench {line}`", *("{:.1f} / {:.1f}".format(*(t for t, _ in twice(python, line, folder))) for python in pythons)]
+    rows = [
+        [f"`jbench {line}`", *(" / ".join(f"{t:.1f}" for t, _ in twice(python, line, folder)) for python in pythons)]
         for line in lines
-    ])  # fmt: skip
+    ]
+    return table(["command", *(f"{version(p)}: cold / repeated, s" for p in pythons)], rows)
 
 
 def scaling(pythons: list[str], repeats: int, scale: int, folder: Path) -> str:

@@ -85,7 +85,11 @@ def routed(model: Any, lr: float, sampled: bool) -> jb.Recipe:
 
 @jb.arm(lr=jb.log_range(1e-3, 1e-1), sampled=[False], weight=[0.05], target=[0.95])
 def contracted(model: Any, lr: float, sampled: bool, weight: float, target: float) -> jb.Recipe:
-    return _recipe(model, lr, sampled, lambda net, x, y: weight * contraction_penalty(*net.cell.candidates(), target))
+    def penalty(net: jb.Net, x: Array, y: Array) -> Array:
+        p, maps = net.cell.candidates()
+        return weight * contraction_penalty(p, maps, target)
+
+    return _recipe(model, lr, sampled, penalty)
 
 
 def _gains(run: jb.Run) -> tuple[Array, Array]:

@@ -44,7 +44,7 @@ def sweep(
     Like `jax.jit`, it traces a track and an arm once, and does not see later changes to globals that they read.
     """
     with store.compilation_cache():
-        runner = _sweeper(loading.load_track(track), _plan(plan, chunk), jax.config.jax_enable_x64)
+        runner = _sweeper(loading.load_track(track), _plan(plan, chunk), jax.config.values["jax_enable_x64"])
         return sweeps.sweep(runner, arm, settings, seeds)
 
 
@@ -108,7 +108,7 @@ def conduct(
     bench = data.pop("bench_report")
     asked = design.seeds if design.seeds == "auto" else int(design.seeds)
     request = origin and json.loads(json.dumps(origin.anchored(), default=int))
-    call = f"jbench.benchmark(idea, seeds={asked!r}, seed={design.seed}, protocol={design.protocol!r}, margin={design.margin})"
+    call = f"jbench.benchmark(idea, {asked!r}, {design.seed}, protocol={design.protocol!r}, margin={design.margin})"
     bench["reproduce"] |= {"code_hash": code, "experiment": identity, "seeds_asked": asked, "request": request}
     if loading.split_name(runner.track.name)[0] not in loading.built_in("tracks") or runner.track.notes:
         source = request and (request["data"] or request["track"])

@@ -185,7 +185,7 @@ def invalidity(baseline: NDArray[Any], constant: NDArray[Any], lower_is_better: 
         return None
     return (
         f"The tuned baseline ({baseline.mean(dtype=float):.4g}) is no better than a constant predictor "
-        f"({constant[known].mean(dtype=float):.4g}), so beating it would mean nothing. Check the data, or train for longer."
+        f"({constant[known].mean(dtype=float):.4g}), so beating it means nothing. Check the data, or add epochs."
     )
 
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from jbench import features, losses, models, splitting
 from jbench.columns import Column
 from jbench.errors import JbenchError, choose
-from jbench.specs import Splits, Track
+from jbench.specs import Score, Splits, Track
 from jbench.tables import read_table
 
 MIN_ROWS = 20
 MAX_CLASSES = 1000
-_METRICS = {
+_METRICS: dict[str, dict[str, Score]] = {
     "regression": {"mse": losses.squared_error, "mae": losses.absolute_error},
     "classification": {"cross_entropy": losses.cross_entropy, "accuracy": losses.accuracy},
 }
@@ -113,7 +113,7 @@ def _targets(column: Column, task: str | None, notes: list[str]) -> tuple[str, N
 def _inputs(x: NDArray[Any], layout: str | None, outputs: int, notes: list[str]) -> tuple[NDArray[Any], Any]:
     picture = x.ndim == 4 or (x.ndim == 3 and x.shape[1] == x.shape[2] >= 8)
     chosen = layout or ("image" if picture else "sequence" if x.ndim == 3 else "flat")
-    choices = {"flat": models.MLP(outputs)}
+    choices: dict[str, Any] = {"flat": models.MLP(outputs)}
     if x.ndim > 2:
         choices |= {"image": models.CNN(outputs), "sequence": models.Recurrent(models.GRU(), outputs)}
         notes.append(f"Layout: {chosen} ({'as asked' if layout else 'assumed; --layout overrides it'}).")

@@ -75,7 +75,7 @@ def of_table(table: Table, target: str, by: tuple[str, str] | None, drop: Sequen
 def of_arrays(path: Path, target: str | None, by: tuple[str, str] | None) -> Features:
     """Arrays named x and y, or x_train, y_train, x_test, y_test and perhaps x_val, y_val."""
     arrays, y_name = _load(path), fold(target or "y")
-    parts = [
+    parts: list[Any] = [
         (index, *(arrays.get(f"{name} {word}", arrays.get(f"{word} {name}")) for name in ("x", y_name)))
         for word, index in _SPLIT_NAMES.items()
     ]

@@ -97,8 +97,6 @@ class Trainer:
         self.per_seed_weights = not any(self.start.uses(1))
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.start.outputs["params"]))
         self.flops = flops(self.train.closed.jaxpr)
-        self.widest = 1  # The accelerator's chunk so far. It only grows, so that small batches reuse a program.
-        self.fits = float("inf")
 
     def stage(self, function: Callable[..., Any], *more: Any) -> Program:
         """`function(recipe, hp, key, drawn, *more)` as a program."""
@@ -150,6 +148,7 @@ class Trainer:
             raise JbenchError(
                 f"{' and '.join(names)} cannot be traced: the code needs a plain number there. "
                 f"Declare the axis as {names[0]}=jbench.static([...]), which compiles once for each value."
+                + " For a schedule, build it with a peak of 1 and pass lambda t: lr * schedule(t)." * (names == ["lr"])
             ) from error
 
 

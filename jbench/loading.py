@@ -72,7 +72,7 @@ def default_track() -> str:
 
 def gather(ideas: Sequence[str]) -> tuple[dict[str, str], set[str]]:
     """Each idea once, by a label of its own, with folders opened; and which of the files came from a folder."""
-    sources, found = {}, set()
+    sources, found = dict[tuple[Path, str], str](), set()
     for name in ideas:
         folder = Path(name).is_dir() and name not in names("ideas")
         inside = [str(path) for path in sorted(Path(name).glob("[!_.]*.py"))] if folder else [name]

@@ -107,7 +107,7 @@ class Recurrent(nn.Module):
         # The first step stands outside the scan: it makes the weights, and gives the shape of an output.
         state = self.cell(self.cell.initialize_carry(jax.random.key(0), x[:, 0].shape), x[:, 0], *prepared)
         if not self.is_initializing():
-            streams = {"params": True, "dropout": True, "default": True}
+            streams: Any = {"params": True, "dropout": True, "default": True}
             scan = nn.scan(step, variable_broadcast="params", split_rngs=streams, unroll=self.unroll)
             state, _ = scan(self.cell, state, x[:, 1:].swapaxes(0, 1))
         return dense(state[1], self.outputs)

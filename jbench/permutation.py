@@ -34,7 +34,7 @@ def permutation_test(diffs: ArrayLike, slack: ArrayLike | None = None) -> Any:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         traced = jnp.asarray(diffs)
         with jax.enable_x64(True):
-            wide = traced.astype(float)
+            wide: Any = traced.astype(float)
             allowed = rounding(traced.dtype, jnp.abs(wide), wide) if slack is None else jnp.asarray(slack, float)
             p = _test(wide, jnp.broadcast_to(allowed, wide.shape), None)[0]
             return jnp.where(jnp.isfinite(wide).all(), p, jnp.nan).astype(jnp.float32)
@@ -79,7 +79,7 @@ def checked(scores: ArrayLike, what: str) -> NDArray[Any]:
     if not (finite := np.isfinite(values)).all():
         at = int(finite.argmin())
         raise JbenchError(
-            f"The {what} hold {values[at]} at index {at}. Give a diverged run a bad score: dropping it flatters its arm."
+            f"The {what} hold {values[at]} at index {at}. Give a diverged run a bad score, and never drop it."
         )
     return values
 

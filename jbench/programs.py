@@ -71,9 +71,9 @@ class Program:
         code = self.closed if calls_python(self.closed.jaxpr) else self._code
         key = (code, jax.tree.structure((self.arguments, self.outputs)), layout, tuple(per_run), hasty)
         options = {"xla_backend_optimization_level": 1} if hasty and layout.devices[0].platform == "cpu" else None
-        _executables[key] = _executables.pop(key, None) or _compilers.submit(
-            self._lower(layout, per_run).compile, options
-        )
+        if key not in _executables:
+            _executables[key] = _compilers.submit(self._lower(layout, per_run).compile, options)
+        _executables.move_to_end(key)
         if len(_executables) > _KEPT_EXECUTABLES:
             _executables.popitem(last=False)
         if layout.devices not in self._constants:

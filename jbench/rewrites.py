@@ -95,7 +95,7 @@ def _convolve(params: dict[str, Any], image: Array, kernel: Array) -> Array:
     image = image.transpose(image_axes[0], *image_axes[2:], image_axes[1])
     kernel = kernel.transpose(*kernel_axes[2:], kernel_axes[1], kernel_axes[0])
     spatial = "XYZUVW"[: image.ndim - 2]
-    plain = partial(
+    plain: Any = partial(
         lax.conv_general_dilated,
         dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
         **{name: params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")},

@@ -37,8 +37,8 @@ def by_group(groups: NDArray[Any], name: str) -> Splitter:
     usable = len(group) - 2 * (members.max() - 1)
     if len(members) < 3 or usable < len(group) / 4:
         raise JbenchError(
-            f"{name!r} has {len(members)} groups, the largest with {members.max()} of {len(group)} rows: too few or too "
-            "large to split by. Assign the groups to train, validation and test in a column, and pass --split."
+            f"{name!r} has {len(members)} groups, the largest with {members.max()} of {len(group)} rows: too few "
+            "or too large. Assign the groups to train, validation and test in a column, and pass --split."
         )
     sizes = _sizes(int(usable))
 
@@ -56,8 +56,8 @@ def by_group(groups: NDArray[Any], name: str) -> Splitter:
 def by_time(times: NDArray[Any], name: str) -> Splitter:
     """The earliest rows train and the latest test. Rows of one time stay together."""
     order, (train, held, _) = np.argsort(times, kind="stable"), _sizes(len(times))
-    cuts = np.searchsorted(times[order], times[order][[train, train + held]])
-    return _fixed(*np.split(order, cuts), how=f"in the order of {name!r}")
+    first, last = np.searchsorted(times[order], times[order][[train, train + held]])
+    return _fixed(order[:first], order[first:last], order[last:], how=f"in the order of {name!r}")
 
 
 def as_given(train: NDArray[Any], validation: NDArray[Any], test: NDArray[Any]) -> Splitter:

@@ -53,11 +53,11 @@ def compilation_cache() -> Iterator[None]:
     import jax
     from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-    if jax.config.jax_compilation_cache_dir or not _writable(folder() / "programs"):
+    if jax.config.values["jax_compilation_cache_dir"] or not _writable(folder() / "programs"):
         yield
         return
     ours = {"jax_compilation_cache_dir": str(folder() / "programs"), "jax_persistent_cache_min_compile_time_secs": 0}
-    before = {name: getattr(jax.config, name) for name in ours}
+    before = {name: jax.config.values[name] for name in ours}
 
     def apply(settings: dict[str, object]) -> None:
         for name, value in settings.items():

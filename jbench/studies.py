@@ -1,7 +1,7 @@
 """How an arm gets one score for each seed: by a study of the seed's own, or by the classic grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -40,17 +40,11 @@ class Studied:
 
     def then(self, more: "Studied") -> "Studied":
         """These seeds, followed by more from the same pilot."""
-        arrays = (np.concatenate([getattr(self, a), getattr(more, a)]) for a in ("validation", "test", "curves"))
-        return Studied(
-            self.arm,
-            self.tuning,
-            self.seeds + more.seeds,
-            self.picks + more.picks,
-            *arrays,  # type: ignore[arg-type]
-            trials=self.trials,
-            diverged_runs=self.diverged_runs + more.diverged_runs,
-            seconds=self.seconds + more.seconds,
-        )
+        arrays = {
+            name: np.concatenate([vars(self)[name], vars(more)[name]]) for name in ("validation", "test", "curves")
+        }
+        sums = {name: vars(self)[name] + vars(more)[name] for name in ("seeds", "picks", "diverged_runs", "seconds")}
+        return replace(self, **dict[str, Any](arrays | sums))
 
 
 def comb(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[Setting]:

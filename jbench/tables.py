@@ -21,6 +21,7 @@ MAX_ROWS = 2_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 50_000_000
 _SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|std|stdev|sd", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 Line = tuple[int, list[str]]
 
 
@@ -131,11 +132,11 @@ def _under_header(name: str, lines: list[Line], delimiter: str | None, expected:
         raise JbenchError(
             f"{name} has no header of two or more columns. Separate them with commas, semicolons or tabs."
         )
-    at = max(wide, key=lambda i: (sum(_names(lines[i][1], [each]) for each in expected), -i))
+    at = next((i for i in wide if _names(lines[i][1], expected) and not any(map(_NUMBER.fullmatch, lines[i][1]))), wide[0])
     header, body = [unicodedata.normalize("NFC", cell).strip() for cell in lines[at][1]], lines[at + 1 :]
     if any(_filled(row) >= _filled(header) > 2 for _, row in lines[:at]) and at > 5:
         raise JbenchError(f"{name} has data above its header in line {lines[at][0]}. Keep one table in a file.")
-    if all(re.fullmatch(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?|", cell) for cell in header) and not _names(header, expected):
+    if all(_NUMBER.fullmatch(cell) for cell in header if cell) and not _names(header, expected):
         raise JbenchError(f"{name} has no header: line {lines[at][0]} holds numbers. Add a line of column names.")
     notes = [f"Left out {at} line(s) above the header."] * bool(at)
     body = _data_lines(header, body, notes)

@@ -68,7 +68,7 @@ def verify(report: Report) -> Audit:
         return audit
     # What the rounding of the listed scores can move a figure by.
     both = np.concatenate(list(scores.values()))
-    blur = 0.0 if audit.exact else float(np.median(list(map(_last_digit, both.tolist()))) + 1e-6 * np.abs(both).mean())
+    blur = 0.0 if audit.exact else _resolution(both.tolist())
     audit.expect("n_seeds", bench.get("n_seeds", _ABSENT), n)
     for role, values in scores.items():
         _arm(audit, role + ".full" * ("full" in bench[role]), report.arms()[role], values, blur)
@@ -205,6 +205,12 @@ def _weak_method(audit: Audit, report: Report, scores: dict[str, Any]) -> Iterat
     sizes = [len(arm.get("sweep") or []) for arm in arms.values()]
     if all(sizes) and sizes[0] != sizes[1]:
         yield f"The tuning budgets are unequal: the baseline tried {sizes[0]} settings and the idea {sizes[1]}."
+
+
+def _resolution(scores: list[float]) -> float:
+    """The coarsest unit among scores that were all rounded to some number of digits, or of decimals."""
+    digits = max(len(Decimal(repr(score)).as_tuple().digits) for score in scores)
+    return 10.0 ** (Decimal(max(map(abs, scores))).adjusted() + 1 - min(max(digits, 2), 7))
 
 
 def _last_digit(value: float) -> float:

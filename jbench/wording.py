@@ -104,12 +104,13 @@ def share(rate: Json) -> str:
 def screen_headline(screen: Json) -> str:
     verdicts = [row["practical_verdict"] for row in screen["results"]]
     failed = f", and {verdicts.count(None)} failed to run" * (None in verdicts)
-    return f"Of {len(verdicts)} tested, {verdicts.count('helps')} helped and {verdicts.count('harms')} harmed after Holm's correction{failed}."
+    found = f"{verdicts.count('helps')} helped and {verdicts.count('harms')} harmed"
+    return f"Of {len(verdicts)} tested, {found} after Holm's correction{failed}."
 
 
 def screened(row: Json) -> list[str]:
     """A screened idea's change, seeds, p and corrected p."""
-    forms = {"delta_pct": percent, "seeds": str, "p_value": "{:.2g}".format, "p_holm": "{:.2g}".format}
+    forms: Json = {"delta_pct": percent, "seeds": str, "p_value": "{:.2g}".format, "p_holm": "{:.2g}".format}
     return ["" if row.get(name) is None else form(row[name]) for name, form in forms.items()]
 
 

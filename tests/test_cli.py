@@ -112,7 +112,7 @@ def test_a_screen_goes_on_past_crashes_and_hangs_and_resumes():
     write("ideas/helper.py", "X = 1")
     write("ideas/a_crash.py", "import os; os._exit(7)")
     write("ideas/z_hang.py", "import time; time.sleep(999)")
-    arguments = ("screen", "ideas", weak, "--baseline", weak, "--out", "out", "--timeout", 20)
+    arguments = ("screen", "ideas", weak, "--baseline", weak, "--out", "out", "--timeout", 15)
     result = cli_json(*arguments)
     rows = {row["idea"]: row for row in result["results"]}
     assert [(name, row["practical_verdict"]) for name, row in rows.items()][:3] == [

@@ -37,8 +37,8 @@ def test_a_pages_code_runs_and_its_ideas_trace(page):
 
 
 def test_the_examples_run():
-    assert runpy.run_path(ROOT / "examples/hyper_gradient.py")["scores"]
-    runpy.run_path(ROOT / "examples/test_regression.py")["test_the_shipped_optimizer_still_wins"]()
+    assert runpy.run_path(f"{ROOT}/examples/hyper_gradient.py")["scores"]
+    runpy.run_path(f"{ROOT}/examples/test_regression.py")["test_the_shipped_optimizer_still_wins"]()
 
 
 def test_every_link_flag_and_name_is_in_place():

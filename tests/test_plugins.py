@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jbench.ideas import contraction, gated_lift, koopman, rotational, tangent
+from jbench.tracks import dynamics, tabular, tangent_surface
 from scipy.integrate import solve_ivp
 from sklearn.datasets import make_friedman1
 from support import ROOT
@@ -16,10 +18,8 @@ import jbench as jb
 from jbench import loading, training
 from jbench.catalogue import catalogue
 from jbench.findings import signature
-from jbench.ideas import contraction, gated_lift, koopman, rotational, tangent
 from jbench.measuring import measure
 from jbench.sweeps import Runner
-from jbench.tracks import dynamics, tabular, tangent_surface
 
 KEY = jax.random.key(0)
 LISTED = catalogue()

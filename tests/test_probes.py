@@ -64,7 +64,7 @@ def test_norm_ratio_and_scaling_exponent():
 
 def test_the_logistic_maps_lyapunov_exponent_is_log_2():
     with jax.enable_x64(True):
-        path = lambda x, _: 4 * x * (1 - x), jnp.array([0.3]), jnp.zeros(5000), KEY  # noqa: E731
+        path = lambda x, _: 4 * x * (1 - x), jnp.array([0.3]), jnp.zeros(5000), KEY
         assert probes.lyapunov_exponent(*path) == pytest.approx(np.log(2), rel=0.01)
         assert probes.separation_slope(*path, gap=1e-9) == pytest.approx(np.log(2), rel=0.01)
 

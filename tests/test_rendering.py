@@ -24,7 +24,8 @@ INSPECT = """<script>onload = () => {
   const collisions = [...document.querySelectorAll("svg")].flatMap(svg => {
     const labels = [...svg.querySelectorAll("text")], box = each => each.getBoundingClientRect();
     const legend = svg.querySelector("[id^=legend]"), plot = svg.querySelector("#patch_2");
-    return labels.flatMap((a, i) => labels.slice(i + 1).filter(b => hit(box(a), box(b))).map(b => a.textContent + b.textContent))
+    return labels.flatMap((a, i) => labels.slice(i + 1).filter(b => hit(box(a), box(b)))
+      .map(b => a.textContent + b.textContent))
       .concat(legend && hit(box(legend), box(plot)) ? ["legend"] : []);
   });
   document.title = JSON.stringify({collisions, overflow: document.body.scrollWidth - document.body.clientWidth,

@@ -37,7 +37,7 @@ def main() -> None:
 
 
 def _interrupt(*_: object) -> None:
-    """Leave at once. A running chunk cannot be cancelled, JAX can swallow KeyboardInterrupt, and all files are whole."""
+    """Leave at once: a chunk cannot be cancelled, JAX can swallow KeyboardInterrupt, and all files are whole."""
     show_cursor = b"\x1b[?25h" * os.isatty(2)
     os.write(2, show_cursor + b"\nInterrupted. The same command goes on from the runs that are stored.\n")
     os._exit(130)

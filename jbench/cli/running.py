@@ -112,7 +112,7 @@ def screen(
     entries = [
         {"idea": name, "source": source, "track": each, "asked": each}
         for name, source in sources.items()
-        for each in tracks or [None]
+        for each in tracks or [""]
     ]
     identity = hashlib.sha256(json.dumps([entries, asdict(common)]).encode()).hexdigest()
     folder = out or folders.ROOT / f"screen-{identity[:8]}"
@@ -125,7 +125,7 @@ def screen(
         def attempt(row: dict[str, Any], n: int, preliminary: bool) -> dict[str, Any]:
             place = [(entry["idea"], entry["asked"]) for entry in entries].index((row["idea"], row["asked"]))
             progress(f"{'first round' if preliminary else 'confirming'}: {row['idea']}", place, len(entries))
-            request = asdict(replace(common, idea=row["source"], track=row["asked"], seeds=n))
+            request = asdict(replace(common, idea=row["source"], track=row["asked"] or None, seeds=n))
             answer = worker.ask(request=request, preliminary=preliminary, out=str(folder), threads=machine.threads)
             return answer | {"skipped": answer.get("no_idea") and row["source"] in found}
 

@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
 
 def command(function: Callable[..., Result | None]) -> Callable[..., None]:
-    """Give a function `--json` and error handling, and turn each of its dataclass parameters into that class's flags."""
+    """Give a function `--json` and error handling, and turn each dataclass parameter into that class's flags."""
     own = inspect.signature(function).parameters
     groups = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]

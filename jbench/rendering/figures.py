@@ -91,7 +91,7 @@ def _curves(axes: Axes, view: View) -> None:
 
 
 def _tuning(axes: Axes, view: View) -> None:
-    sign, every = 1 if view.report.lower_is_better else -1, []
+    sign, every = 1 if view.report.lower_is_better else -1, list[float]()
     for row, (role, (colour, marker, line)) in enumerate(_ARMS.items()):
         if not (name := view.rate_axis(role)):
             continue

@@ -51,7 +51,9 @@ def _markdown_table(view: View) -> str:
 
 def _scores(view: View) -> str:
     rows, file = [{"name": view.idea, "track": view.track, **row} for row in view.report.rows()], io.StringIO()
-    csv.writer(file).writerows(map(spreadsheet, row) for row in [rows[0].keys(), *(each.values() for each in rows)])
+    csv.writer(file).writerows(
+        map(spreadsheet, row) for row in [list(rows[0]), *(list(each.values()) for each in rows)]
+    )
     return file.getvalue()
 
 
@@ -73,17 +75,18 @@ def _methods(view: View) -> str:
     tuning = {
         "studies": f"A pilot on {len(bench['reproduce']['pilot_seeds'])} further seeds picked among listed values and "
         "centred each range, widening it where needed. Each seed then trained settings around that centre "
-        f"({baseline['trials']} for the baseline, {idea['trials']} for the idea), moved by a random shift that both arms "
-        "shared, and kept the best by its own validation score. No choice used a test score.",
+        f"({baseline['trials']} for the baseline, {idea['trials']} for the idea), moved by a random shift "
+        "that both arms shared, and kept the best by its own validation score. No choice used a test score.",
         "classic": "Each arm's one setting was chosen from a fixed grid by test score, the baseline's on the first 4 "
         "seeds and the idea's on all, which biases the comparison.",
     }[bench["protocol"]]
     looks = ", ".join(f"{look['seeds']} seeds (threshold {look['alpha']:g})" for look in bench["looks"])
     sentences = [
         f"{opening}, using jbench {versions['jbench']} on JAX {versions['jax']}.",
-        f"A seed fixed the data and the batch order{' and the initial weights' * bench['same_initial_weights']} for both arms.",
-        f"Each run trained for {budget['epochs']} epochs at batch size {budget['batch']} on {budget['n_train']:,} examples, "
-        f"with {budget['n_validation']:,} for validation, and was scored by {view.metric} on {budget['n_test']:,}.",
+        f"Both arms had a seed's data{', initial weights' * bench['same_initial_weights']} and batch order.",
+        f"Each run trained for {budget['epochs']} epochs at batch size {budget['batch']} on {budget['n_train']:,} "
+        f"examples, with {budget['n_validation']:,} for validation, "
+        f"and was scored by {view.metric} on {budget['n_test']:,}.",
         f"The baseline, {baseline['name']}, searched ({spaces['baseline']}) and the idea ({spaces['idea']}).",
         tuning,
         f"Seeds were added by a fixed rule that keeps the overall error under 0.05, with looks at {looks}."

@@ -178,7 +178,8 @@ def _brief(result: Json) -> str:
 
 
 def _headline(word: str | None, sentence: str) -> str:
-    return f"{typer.style((word or 'no verdict').upper(), _COLOURS.get(word or '', 'yellow'), bold=True)}: {printable(sentence)}"
+    word = word or "no verdict"
+    return f"{typer.style(word.upper(), _COLOURS.get(word, 'yellow'), bold=True)}: {printable(sentence)}"
 
 
 def _lines(*parts: str) -> str:
