@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax import Array
 
 from jbench import folders, loading, store, sweeps, training
@@ -27,7 +28,9 @@ from jbench.sweeps import Progress, Runner
 
 def fit(track: Track | str, arm: Arm, hp: Mapping[str, Any], key: Array | int) -> training.Fit:
     """One run, as a pure function: `jit`, `vmap` and `grad` go through it. `key` is a JAX key, or a seed."""
-    return training.fit(loading.load_track(track), arm, hp, key_of(key) if isinstance(key, int) else key)
+    return training.fit(
+        loading.load_track(track), arm, hp, key_of(int(key)) if isinstance(key, int | np.integer) else key
+    )
 
 
 def sweep(
@@ -108,7 +111,10 @@ def conduct(
     bench = data.pop("bench_report")
     asked = design.seeds if design.seeds == "auto" else int(design.seeds)
     request = origin and json.loads(json.dumps(origin.anchored(), default=int))
-    call = f"jbench.benchmark(idea, {asked!r}, {design.seed}, protocol={design.protocol!r}, margin={design.margin})"
+    arguments = {"seeds": asked, "seed": int(design.seed), "protocol": design.protocol, "margin": design.margin}
+    arguments |= {"epochs": runner.track.epochs, "chunk": plan.chunk}
+    listed = ", ".join(f"{key}={value!r}" for key, value in arguments.items() if value is not None)
+    call = f"jbench.benchmark(idea, {listed})  # {name!r} on the track {runner.track.name!r}"
     bench["reproduce"] |= {"code_hash": code, "experiment": identity, "seeds_asked": asked, "request": request}
     if loading.split_name(runner.track.name)[0] not in loading.built_in("tracks") or runner.track.notes:
         source = request and (request["data"] or request["track"])

@@ -10,6 +10,7 @@ import numpy as np
 
 from jbench.errors import JbenchError
 
+RATE_NAMES = ("lr", "learning_rate")
 Setting = dict[str, Any]
 
 

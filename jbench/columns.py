@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -41,6 +42,7 @@ class Column(NamedTuple):
     kind: str
     values: NDArray[np.float64]
     levels: tuple[str, ...] = ()
+    merged: tuple[str, ...] = ()  # Spellings that share their level with another.
 
 
 class Reader:
@@ -79,12 +81,19 @@ class Reader:
         return Column(name, "number", values.reindex(cells.index).to_numpy(float))
 
     def categorical(self, name: str) -> Column:
-        """Levels are numbered as they first appear, so that another spelling of them changes nothing."""
+        """Levels are numbered as they first appear, so that another spelling of them changes nothing.
+
+        A column that the user named as categories is taken to the letter, and only an empty cell is missing.
+        """
         cells = self.table.cells[name].astype("string").fillna("")
-        text = _present(cells, _MISSING)
-        codes, levels = pd.factorize(text.map({each: fold(each) for each in text.unique()}))
+        exact = name in self.categories
+        text = cells[cells != ""] if exact else cells[_present(cells, _MISSING).index]
+        spellings = {each: each if exact else fold(each) for each in text.unique()}
+        codes, levels = pd.factorize(text.map(spellings))
+        counts = Counter(spellings.values())
+        merged = tuple(each for each, level in spellings.items() if counts[level] > 1)
         return Column(
-            name, "category", pd.Series(codes, text.index).reindex(cells.index).to_numpy(float), tuple(levels)
+            name, "category", pd.Series(codes, text.index).reindex(cells.index).to_numpy(float), tuple(levels), merged
         )
 
     def _mark(self, name: str, digits: pd.Series, fits: dict[str, pd.Series]) -> str:

@@ -45,6 +45,8 @@ def data_track(
         raise JbenchError("Choose one of --split, --group and --time.")
     by = ways[0] if ways else None
     if path.suffix.lower() == ".npz":
+        if drop or categories or decimal or sheet:
+            raise JbenchError("--drop, --categories, --decimal and --sheet are for tables, and this is an .npz file.")
         read = features.of_arrays(path, target, by)
     elif target is None:
         raise JbenchError("Name the column to predict with --target.")

@@ -40,7 +40,9 @@ def of_table(table: Table, target: str, by: tuple[str, str] | None, drop: Sequen
     if not known.any():
         raise JbenchError(f"{table.name}: the column {target!r} is empty. Choose another --target.")
     if not known.all():
+        words = [repr(cell) for cell in table.cells[target][~known].unique() if isinstance(cell, str) and cell]
         notes.append(f"Left out {np.sum(~known)} row(s) without a target, from line {table.cells.index[~known][0]}.")
+        notes += [f"If {', '.join(words)} is a class and not a gap, pass --categories {target!r}."] * bool(words)
         table.cells = table.cells[known]
     reader = Reader(table, **reading)
     y, reserved = _finite(reader.column(target), table), {target, *map(table.find, drop)}
@@ -48,7 +50,13 @@ def of_table(table: Table, target: str, by: tuple[str, str] | None, drop: Sequen
     reserved |= {table.find(by[1])} if by else set()
     columns, warnings = [], []
     left_out = [f"{name!r} (as asked)" for name in map(table.find, drop)]
-    for column in (_finite(reader.column(name), table) for name in table.cells if name not in reserved):
+    inputs = [_finite(reader.column(name), table) for name in table.cells if name not in reserved]
+    for column in (each for each in (y, *inputs) if each.merged):
+        warnings.append(
+            f"In {column.name!r}, spellings such as {', '.join(sorted(column.merged, key=fold)[:2])} were read as one. "
+            f"To keep them apart, pass --categories {column.name!r}."
+        )
+    for column in inputs:
         if len(np.unique(column.values)) == 1:
             left_out.append(f"{column.name!r} ({'empty' if np.isnan(column.values[0]) else 'constant'})")
         elif _identifies(column):
@@ -102,6 +110,9 @@ def of_arrays(path: Path, target: str | None, by: tuple[str, str] | None) -> Fea
         if (splitting := arrays[fold(by[1])]).shape != (len(x),):
             raise JbenchError(f"{path.name}: {by[1]!r} needs one value for each of the {len(x)} rows.")
     notes = [f"Read {len(x):,} rows from {path.name}: inputs {x.dtype}{list(x.shape[1:])}, targets {y.dtype}."]
+    used = {id(array) for part in parts for array in part} | {id(splitting)}
+    if unused := [name.replace(" ", "_") for name, array in arrays.items() if id(array) not in used]:
+        notes.append(f"Left out the arrays {', '.join(unused)}.")
     if y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
         notes.append("The targets were read as one-hot classes.")

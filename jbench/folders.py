@@ -26,6 +26,12 @@ def claim(folder: Path, experiment: str, seeds: int | str, force: bool) -> None:
     _claim(folder, force or not (folder / FILES[0]).exists() or _superseded(folder, experiment, seeds))
 
 
+def screen_identity(asked: Any, files: list[str]) -> str:
+    """A hash of what a screen was asked, and of the contents of those names in it that are files."""
+    contents = [hashlib.sha256(path.read_bytes()).hexdigest() for path in map(Path, files) if path.is_file()]
+    return hashlib.sha256(json.dumps([asked, contents]).encode()).hexdigest()
+
+
 def claim_screen(folder: Path, experiment: str, force: bool) -> None:
     path = folder / "screen.json"
     _claim(folder, force or not path.exists() or experiment.encode() in path.read_bytes())

@@ -148,7 +148,8 @@ class Trainer:
             raise JbenchError(
                 f"{' and '.join(names)} cannot be traced: the code needs a plain number there. "
                 f"Declare the axis as {names[0]}=jbench.static([...]), which compiles once for each value."
-                + " For a schedule, build it with a peak of 1 and pass lambda t: lr * schedule(t)." * (names == ["lr"])
+                + " For a schedule, build it with a peak of 1 and pass lambda t: lr * schedule(t)."
+                * (names == ["lr"])
             ) from error
 
 

@@ -7,7 +7,6 @@ import inspect
 import math
 import pkgutil
 import sys
-import sysconfig
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ from jbench.specs import Idea, Track
 
 MAX_SCREENED = 500
 _HERE = Path(__file__).resolve().parent
-_neighbours: dict[str, Path] = {}
+_folders: dict[Path, set[str]] = {}  # Each loaded file's folder, and the modules that were there before it.
 
 
 class NoIdea(JbenchError):
@@ -172,12 +171,9 @@ def _find(kind: str, source: str) -> Any:
     if not path.is_file():
         raise _no_file(source)
     _package("ideas"), _package("tracks")
-    # Forget what earlier files imported from beside them: it may have been edited, or share a name with another's.
-    for name, folder in _neighbours.items():
-        sys.modules.pop(name, None)
-        sys.path[:] = [entry for entry in sys.path if entry != f"{folder}/."]
-    _neighbours.clear()
-    entry, before, caching = f"{path.parent}/.", set(sys.modules), sys.dont_write_bytecode
+    _forget_neighbours()
+    entry, caching = f"{path.parent}/.", sys.dont_write_bytecode
+    _folders[path.parent] = set(sys.modules)
     sys.path.insert(0, entry)
     sys.dont_write_bytecode = True  # Bytecode is checked by size and second, which misses a quick edit.
     importlib.invalidate_caches()
@@ -185,8 +181,17 @@ def _find(kind: str, source: str) -> Any:
         return _execute(f"jbench_file_{path.stem}", path)
     finally:
         sys.dont_write_bytecode = caching
-        sys.path.append(sys.path.pop(sys.path.index(entry)))  # Still there for imports inside functions.
-        _neighbours.update({name: path.parent for name in set(sys.modules) - before if _beside(name, path.parent)})
+        sys.path.remove(entry)
+        # It stays for imports inside functions: behind what is installed, and ahead of earlier files' folders.
+        earlier = [each for each in sys.path if each.endswith("/.") and Path(each) in _folders]
+        sys.path[:] = dict.fromkeys([*(each for each in sys.path if each not in earlier), entry, *earlier])
+
+
+def _forget_neighbours() -> None:
+    """What earlier files imported from beside them may have been edited, or share its name with another's."""
+    for folder, before in _folders.items():
+        for name in [name for name in sys.modules.keys() - before if _beside(name, folder)]:
+            del sys.modules[name]
 
 
 def _no_file(source: str) -> JbenchError:
@@ -195,9 +200,9 @@ def _no_file(source: str) -> JbenchError:
 
 
 def _beside(name: str, folder: Path) -> bool:
-    file = Path(vars(sys.modules[name]).get("__file__") or "/")
-    installed = file.is_relative_to(sysconfig.get_path("purelib")) or name.partition(".")[0] == "jbench"
-    return file.is_relative_to(folder) and not installed
+    """Whether the module was found in the folder, and not in an environment or a package that lies somewhere in it."""
+    top, file = name.partition(".")[0], Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/")
+    return top != "jbench" and (file == folder / f"{top}.py" or file.is_relative_to(folder / top))
 
 
 def _execute(name: str, path: Path) -> ModuleType:

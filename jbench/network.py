@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,8 @@ from jbench.errors import JbenchError
 
 Variables = dict[str, Any]
 # The names under which modules ask whether they are training, each with its value while they are.
-_MODE_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
+_MODE_FLAGS = dict.fromkeys(("train", "training", "is_train", "is_training"), True)
+_MODE_FLAGS |= dict.fromkeys(("deterministic", "use_running_average"), False)
 
 
 def initialise(model: Any, key: Array, x: Any) -> Variables:
@@ -25,7 +27,8 @@ def initialise(model: Any, key: Array, x: Any) -> Variables:
             f"A model is a flax.linen module, not {type(model).__name__}. "
             "For NNX, pass flax.nnx.bridge.to_linen(TheClass, *arguments), so that each seed draws its own weights."
         )
-    variables = _in_mode(model, False, lambda module, flags: module.init(_streams(key), x, **flags))
+    with _mode(False):
+        variables = _with_mode_fields(model, False).init(_streams(key), x)
     if not jax.tree.leaves(variables.get("params")):
         raise JbenchError(f"{type(model).__name__} has no parameters to train.")
     return {name: tree for name, tree in variables.items() if name == "params" or not _sown(name, tree)}
@@ -75,13 +78,9 @@ class Net:
         return getattr(self.module.bind(self.variables, rngs=_streams(self.key)), name)
 
     def _apply(self, x: Any, *args: Any, **kwargs: Any) -> tuple[Any, Variables]:
-        def apply(module: Any, flags: dict[str, bool]) -> Any:
-            options = kwargs if "method" in kwargs else flags | kwargs
-            return module.apply(
-                self.variables, x, *args, rngs=_streams(self.key), mutable=DenyList("params"), **options
-            )
-
-        return _in_mode(self.module, self._train, apply)
+        with _mode(self._train):
+            module, options = _with_mode_fields(self.module, self._train), {"rngs": _streams(self.key), **kwargs}
+            return module.apply(self.variables, x, *args, mutable=DenyList("params"), **options)
 
 
 def _streams(key: Array) -> dict[str, Array]:
@@ -98,20 +97,49 @@ def _flags(names: Iterable[str], train: bool) -> dict[str, bool]:
     return {name: _MODE_FLAGS[name] == train for name in names if name in _MODE_FLAGS}
 
 
-def _in_mode(model: Any, train: bool, use: Callable[[Any, dict[str, bool]], Any]) -> Any:
-    """`use(module, keywords)` in training or evaluation mode, be the mode an argument, a field or NNX's switch."""
-    flags = _flags(inspect.signature(vars(model).get("nnx_class", type(model)).__call__).parameters, train)
-    if not flags and (fields := _flags((field.name for field in dataclasses.fields(model)), train)):
-        model = model.clone(**fields)
-    with nn.intercept_methods(partial(_switch_nnx, train)):
-        return use(model, flags)
+def _call_parameters(module: Any) -> list[str]:
+    return list(inspect.signature(vars(module).get("nnx_class", type(module)).__call__).parameters)[1:]
 
 
-def _switch_nnx(train: bool, method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-    def call(module: Any, *args: Any, **kwargs: Any) -> Any:
-        (module.train if train else module.eval)()
-        return module(*args, **kwargs)
+def _with_mode_fields(module: Any, train: bool) -> Any:
+    """The module with its mode set, where that is a field of its own or of a module that it wraps."""
+    fields = {field.name: getattr(module, field.name) for field in dataclasses.fields(module) if field.name != "parent"}
+    if _flags(_call_parameters(module), train):
+        return module
+    wrapped = {name: _with_mode_fields(each, train) for name, each in fields.items() if isinstance(each, nn.Module)}
+    changes = _flags(fields, train) or {name: each for name, each in wrapped.items() if each is not fields[name]}
+    return module.clone(**changes) if changes else module
 
-    if context.method_name == "__call__" and "nnx_class" in vars(context.module):
-        kwargs = {"nnx_method": call, **kwargs}
-    return method(*args, **kwargs)
+
+def _mode(train: bool) -> AbstractContextManager[None]:
+    """Tell the mode to the outermost modules that ask for it, and leave it to them to pass it on.
+
+    An idea's wrapper knows nothing of the model in it. Unless that model is told here, the wrapper would switch off
+    its dropout, and pass for an idea that works.
+    """
+    told = 0
+
+    def intercept(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        nonlocal told
+        module = context.module
+        if context.method_name != "__call__":
+            return method(*args, **kwargs)
+        if "nnx_class" in vars(module):
+            kwargs = {"nnx_method": partial(_call_nnx, train), **kwargs}
+        parameters = _call_parameters(module)
+        if not told:
+            unset = (name for name in parameters[len(args) :] if vars(module).get(name) is None)
+            kwargs = _flags(unset, train) | kwargs
+        asks = bool(_flags([*parameters, *vars(module)], train))
+        told += asks
+        try:
+            return method(*args, **kwargs)
+        finally:
+            told -= asks
+
+    return nn.intercept_methods(intercept)
+
+
+def _call_nnx(training_mode: bool, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    (module.train if training_mode else module.eval)()
+    return module(*args, **kwargs)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jbench.axes import Range, Setting
+from jbench.axes import RATE_NAMES, Range, Setting
 from jbench.specs import Arm
 from jbench.sweeps import Runner, sweep
 
@@ -78,7 +78,7 @@ def _search(
     arm: Arm, centre: Setting, losses: Callable[[list[Setting]], NDArray[Any]]
 ) -> tuple[tuple[int, float], Setting, list[str]]:
     """Centre one range at a time, the learning rate first. Where there are several, go round twice."""
-    names = sorted(arm.ranges, key=lambda name: name not in ("lr", "learning_rate"))
+    names = sorted(arm.ranges, key=lambda name: name not in RATE_NAMES)
     ranks, bracketed = [] if names else [rank(losses([centre])[0])], {}
     for name in names * min(len(names), 2):
 

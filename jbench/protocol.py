@@ -15,7 +15,7 @@ from jbench.errors import InvalidExperiment, JbenchError, unknown
 from jbench.permutation import MAX_PAIRS
 from jbench.pilot import combinations, pilot
 from jbench.specs import Arm, Idea
-from jbench.studies import Studied, classic, study
+from jbench.studies import Studied, classic, shared_ranges, study
 from jbench.sweeps import Runner
 from jbench.verdicts import ALPHA, LOOKS, MIN_SEEDS
 
@@ -141,7 +141,7 @@ def enter(
     runner: Runner, arm: Arm, design: Design, n: int, opponent: Arm, role: str, so_far: Studied | None = None
 ) -> Studied:
     """An arm's scores on the design's first `n` seeds, going on from those that it has."""
-    seeds, ranges = design.evaluation_seeds(n), sorted(arm.ranges.keys() & opponent.ranges.keys())
+    seeds, ranges = design.evaluation_seeds(n), shared_ranges(arm, opponent)
     if design.protocol == "classic":
         return classic(runner, arm, seeds, choosing=PILOT_SEEDS if role == "baseline" else n)
     if so_far:

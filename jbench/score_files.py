@@ -38,12 +38,15 @@ def read_scores(
     charge = choose("value of --diverged", diverged, {"refuse": False, "worst": True})
     if fold(baseline) == fold(idea):
         raise JbenchError("--baseline and --idea name the same thing. Name two arms.")
-    table = read_table(path, [baseline, idea, seed_column or "seed"], sheet)
+    table = read_table(path, [baseline, idea, *([seed_column] if seed_column else _SEED_NAMES)], sheet)
     reader, headers = Reader(table, decimal), {fold(name): name for name in table.cells}
     by = table.find(seed_column) if seed_column else next((headers[n] for n in _SEED_NAMES if n in headers), None)
     seeds = _seeds(table, by)
     if fold(baseline) in headers or fold(idea) in headers:
         columns = [reader.column(table.find(name), numbers_only=True).values for name in (baseline, idea)]
+        percent = [table.cells[table.find(name)].astype(str).str.endswith("%").any() for name in (baseline, idea)]
+        if percent[0] != percent[1]:
+            raise JbenchError(f"{table.name}: only one of {baseline!r} and {idea!r} is in percent. Write both alike.")
         arms = [_by_seed(table, seeds, values, "the table") for values in columns]
     else:
         arms = _long(reader, (baseline, idea), by, seeds, score)
@@ -76,6 +79,12 @@ def _seeds(table: Table, column: str | None) -> NDArray[Any]:
     if (labels == "").any():
         raise JbenchError(
             f"{table.name}, line {(labels == '').idxmax()}: {column!r} is empty. Give every row its seed."
+        )
+    worded = ~labels.str.contains(r"\d")
+    if 0 < worded.mean() < 0.5:
+        line = worded.idxmax()
+        raise JbenchError(
+            f"{table.name}, line {line}: {labels[line]!r} is not a seed like the others. Remove that row."
         )
     return labels.str.replace(r"^0+(\d)", r"\1", regex=True).map(fold).to_numpy()
 

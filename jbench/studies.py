@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jbench.axes import Setting
+from jbench.axes import RATE_NAMES, Setting
 from jbench.pilot import SPACING, Tried, Tuning, rank
 from jbench.specs import Arm
 from jbench.sweeps import Runner, sweep
@@ -47,6 +47,13 @@ class Studied:
         return replace(self, **dict[str, Any](arrays | sums))
 
 
+def shared_ranges(arm: Arm, opponent: Arm) -> list[str]:
+    """The ranges that both arms tune, in an order that they agree on. Without any, the arm's rate or first range."""
+    own, theirs = ({"lr" if name in RATE_NAMES else name: name for name in each.ranges} for each in (arm, opponent))
+    common = own.keys() & {*theirs, "lr"}
+    return [own[name] for name in sorted(common)] or list(arm.ranges)[:1]
+
+
 def comb(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[Setting]:
     """A seed's trials around the centre: a Latin hypercube, moved along each range by a shift drawn from the seed.
 
@@ -54,12 +61,11 @@ def comb(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[Se
     tune, get the same shifts in both. A range that only this arm has varies within one spacing: it may be the
     learning rate in disguise, and at full width it would scatter the trials along that.
     """
-    full = list(shared) or list(arm.ranges)[:1]
-    names = full + [name for name in arm.ranges if name not in full]
+    names = [*shared, *(name for name in arm.ranges if name not in shared)]
     shifts = np.random.SeedSequence(seed).generate_state(len(names)) / 2**32
     trials = [dict(centre) for _ in range(TRIALS if names else 1)]
     for position, (name, shift) in enumerate(zip(names, shifts, strict=True)):
-        spacing = SPACING if name in full else SPACING / TRIALS
+        spacing = SPACING if name in shared else SPACING / TRIALS
         for i, trial in enumerate(trials):
             tooth = (i * (position % (TRIALS - 1) + 1) + position // (TRIALS - 1)) % TRIALS
             trial[name] = arm.ranges[name].clip(centre[name] * 10 ** (spacing * (tooth + float(shift) - TRIALS / 2)))

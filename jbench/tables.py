@@ -20,7 +20,9 @@ MAX_BYTES = 2**30
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 50_000_000
-_SUMMARY = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|std|stdev|sd", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|std|stdev|sd|min|max|count|sem", re.IGNORECASE
+)
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 Line = tuple[int, list[str]]
 
@@ -113,7 +115,20 @@ def _read_text(path: Path) -> tuple[list[Line], str]:
     delimiter = (dialect and dialect.delimiter) or ","
     _check_size(path.name, len(lines) - 1, max((line.count(delimiter) for line in sample[:2]), default=0) + 1)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
-    return [(reader.line_num, row) for row in reader], delimiter
+    rows, ended = [], 0
+    for row in reader:
+        # A quote that is never closed swallows the lines after it, which then show as one cell of whole rows.
+        if (
+            reader.line_num > ended + 1
+            and lines[reader.line_num - 1].count(delimiter) >= len(row) - 1 > 0
+            and lines[ended].count(delimiter) >= len(row) - 1
+        ):
+            raise JbenchError(
+                f"{path.name}, line {ended + 1}: a quote runs on over the rows below. Close or remove it."
+            )
+        rows.append((ended + 1, row))
+        ended = reader.line_num
+    return rows, delimiter
 
 
 def _names(row: list[str], expected: Sequence[str]) -> bool:
@@ -125,6 +140,7 @@ def _filled(row: list[str]) -> int:
 
 
 def _under_header(name: str, lines: list[Line], delimiter: str | None, expected: Sequence[str]) -> Table:
+    blank = [number for number, row in lines if len(row) > 1 and not any(map(str.strip, row))]
     lines = [(number, row) for number, row in lines if any(map(str.strip, row))]
     usual = Counter(_filled(row) for _, row in lines[:200] if _filled(row) > 1).most_common(1)
     wide = [i for i, (_, row) in enumerate(lines[:50]) if usual and _filled(row) > max(1, usual[0][0] / 2)]
@@ -132,13 +148,17 @@ def _under_header(name: str, lines: list[Line], delimiter: str | None, expected:
         raise JbenchError(
             f"{name} has no header of two or more columns. Separate them with commas, semicolons or tabs."
         )
-    at = next((i for i in wide if _names(lines[i][1], expected) and not any(map(_NUMBER.fullmatch, lines[i][1]))), wide[0])
+    at = next(
+        (i for i in wide if _names(lines[i][1], expected) and not any(map(_NUMBER.fullmatch, lines[i][1]))), wide[0]
+    )
     header, body = [unicodedata.normalize("NFC", cell).strip() for cell in lines[at][1]], lines[at + 1 :]
     if any(_filled(row) >= _filled(header) > 2 for _, row in lines[:at]) and at > 5:
         raise JbenchError(f"{name} has data above its header in line {lines[at][0]}. Keep one table in a file.")
     if all(_NUMBER.fullmatch(cell) for cell in header if cell) and not _names(header, expected):
         raise JbenchError(f"{name} has no header: line {lines[at][0]} holds numbers. Add a line of column names.")
     notes = [f"Left out {at} line(s) above the header."] * bool(at)
+    if blank := [number for number in blank if number > lines[at][0]]:
+        notes.append(f"Left out {len(blank)} row(s) of empty cells, from line {blank[0]}.")
     body = _data_lines(header, body, notes)
     if not body:
         raise JbenchError(f"{name} has a header and no rows.")
@@ -167,7 +187,7 @@ def _data_lines(header: list[str], body: list[Line], notes: list[str]) -> list[L
         return next(cell for cell in row if cell.strip()).strip(" :")
 
     def other(row: list[str]) -> bool:
-        comment = row[0].startswith("#") and (row[0][1:2] in " #" or _filled(row) == 1)
+        comment = row[0].startswith(("# ", "##")) and _filled(row) < _filled(header)
         return comment or (row[0].strip() == header[0] and [cell.strip() for cell in row] == header)
 
     left_out = [number for number, row in body if other(row)]

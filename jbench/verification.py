@@ -151,6 +151,9 @@ def _version_2(audit: Audit, report: Report, scores: dict[str, Any]) -> str | No
     audit.expect("whether invalid is set", bool(bench["invalid"]), bool(invalid))
     found = replace(found, verdict=None, system_worked=False) if invalid else found
     _comparison(audit, "comparison", stated, found)
+    audit.expect("the last look's p_value", bench["looks"][-1]["p_value"], stated["p_value"])
+    if np.isfinite(constant).any():
+        audit.expect("constant.mean", bench["constant"]["mean"], float(np.nanmean(constant)))
     audit.expect("confidence", report["confidence"], confidence(found), slack=0.75)
     audit.expect("system_judged", report["system_judged"], found.verdict is not None)
     if "off" in typed:

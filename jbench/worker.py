@@ -15,6 +15,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO, Any
 
+_UNCORRECTED = "This idea was picked from a screen. Its verdict here is not corrected for that: go by screen.json."
 _START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from jbench.worker import serve; serve()"
 
 
@@ -77,7 +78,7 @@ def serve() -> None:
     from jbench.api import conduct
     from jbench.blame import explain
     from jbench.errors import JbenchError
-    from jbench.loading import NoIdea
+    from jbench.loading import NoIdea, load_track
     from jbench.request import Request
 
     def beat(*_: Any) -> None:
@@ -85,6 +86,8 @@ def serve() -> None:
 
     def attempt(request: Request, preliminary: bool, out: str, threads: int | None) -> dict[str, Any]:
         idea, design = request.load(), replace(request.design(), preliminary=preliminary)
+        track = load_track(idea.track)
+        idea = replace(idea, track=replace(track, warnings=(_UNCORRECTED, *track.warnings)))
         idea = replace(idea, probes=(), off=None) if preliminary else idea
         beat()
         where = None if preliminary else Path(out)

@@ -52,6 +52,7 @@ SAVED = {
     "padded title": "Prices;;;;;\n;;;;;\n" + text(sep=";"),
     "empty rows": text().replace("\n", "\n\n,,,,,\n"),
     "total and remark": text() + "Total,31,,,,250\nSource: our own survey\n",
+    "a cell of two lines": text().replace("São Paulo, SP", "São Paulo,\nSP"),
     "N/A": text(na_rep="N/A"),
     "question marks": text(na_rep="?"),
     "upper case": text().upper(),
@@ -89,6 +90,7 @@ def with_cell(column, value, row=5):
         (text(frame().assign(day="01/02/2024")), "day first or month first"),
         ("a;price\n" + "1,234;2,345\n" * 30, "--decimal"),
         (text().replace("Malmö", "Malmö,x,y", 1), "cells under a header of 6"),
+        (text(frame().drop(columns="city")).replace(",7,", ',7,"', 1), "line 2: a quote"),
         (text().replace("constant", "dose"), "two columns named"),
         (text().replace("Price", "prize"), "nearest: prize"),
         (text(frame(10)), "at least 20"),
@@ -119,6 +121,11 @@ def test_the_task_is_assumed_or_chosen():
     graded = text(frame().assign(Price=np.arange(60) % 3))
     assert read(graded).model.outputs == 3 and read(graded, task="regression").model.outputs == 1
     assert not read(text(), target="city", metric="accuracy").lower_is_better
+
+
+def test_merged_spellings_draw_a_warning_and_can_be_kept_apart():
+    genes = text(frame().assign(Price=["AA", "Aa", "bb", "NA"] * 15))
+    assert "AA, Aa" in read(genes).warnings[0] and read(genes, categories=["price"]).model.outputs == 4
 
 
 def test_ids_and_copies_of_the_target_draw_warnings():

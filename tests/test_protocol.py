@@ -14,7 +14,7 @@ import jbench as jb
 from jbench import calibration
 from jbench.protocol import Design
 from jbench.report import schema
-from jbench.studies import comb, survey
+from jbench.studies import comb, shared_ranges, survey
 from jbench.sweeps import Runner
 from jbench.training import Stream
 from jbench.verification import verify
@@ -97,6 +97,14 @@ def test_the_comb_is_a_quarter_decade_apart_and_uniformly_shifted():
         [[t["lr"], t["decay"]] for t in survey(calibration.decayed, {"lr": 1, "decay": 1}, 0, ["decay", "lr"])]
     )
     assert np.histogram2d(*points.T, 2, [(-1.75, 1.75)] * 2)[0].min() >= 4
+
+
+def test_the_comb_runs_along_the_learning_rate_whatever_its_name():
+    other = jb.arm(decay=LR, learning_rate=LR)(lambda model, decay, learning_rate: None)
+    assert shared_ranges(other, jb.adam) == ["learning_rate"] and shared_ranges(calibration.decayed, other) == [
+        "decay",
+        "lr",
+    ]
 
 
 def test_seed_sets_are_disjoint():

@@ -46,6 +46,15 @@ def test_an_edit_to_a_helper_module_is_seen():
     assert results[0][0] == results[1][0] and results[0][1] != results[1][1]
 
 
+def test_each_idea_gets_its_own_helper_also_when_a_function_imports_it():
+    seen = []
+    for folder, value in (("a", 1), ("b", 2), ("a", 33)):
+        write(f"{folder}/late.py", f"VALUE = {value}")
+        idea = jb.load_idea(idea_file(f"{folder}/idea.py", "__import__('late').VALUE"))
+        seen.append(idea.candidate(None, lr=0.1).optimizer)
+    assert seen == [1, 2, 33]
+
+
 def test_a_python_callback_is_never_stored():
     top = "import jax\nsame = lambda lr: jax.pure_callback(lambda v: v, lr, lr, vmap_method='expand_dims')"
     jb.benchmark(idea_file(optimizer="optax.adam(same(lr))", top=top), 6)

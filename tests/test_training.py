@@ -167,6 +167,32 @@ def test_batchnorm_and_dropout_agree_with_a_one_seed_loop(model, mode):
         assert one(lambda _, lr: jb.Recipe(model, optax.adam(lr))) == pytest.approx(float(expected), rel=1e-3)
 
 
+class Wrapper(nn.Module):
+    model: nn.Module
+
+    def setup(self):
+        nn.share_scope(self, self.model)
+
+    def __call__(self, x):
+        return self.model(x)
+
+
+class ByField(nn.Module):
+    train: bool = False
+
+    @nn.compact
+    def __call__(self, x):
+        return Linen()(x, self.train)
+
+
+@pytest.mark.parametrize("model", [Linen(), ByField()])
+def test_a_wrapper_does_not_switch_off_the_training_mode(model):
+    variables, x = seed(model)[2], jnp.arange(12.0).reshape(4, 3)
+    plain, wrapped = ([jb.Net(m, variables, KEY, train)(x) for train in (True, False)] for m in (model, Wrapper(model)))
+    np.testing.assert_array_equal(plain, wrapped)
+    assert (plain[0] != plain[1]).all()
+
+
 def test_batchnorm_statistics_belong_to_the_evaluation_weights():
     track = replace(TINY, model=Linen(), batch_size=40)
     fit = jb.fit(track, arm_of(lambda m, lr: jb.Recipe(m, optax.contrib.schedule_free_adamw(lr))), {"lr": 0.1}, KEY)

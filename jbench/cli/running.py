@@ -1,6 +1,5 @@
 """The commands that train: run, train, screen and calibrate."""
 
-import hashlib
 import json
 import os
 import tempfile
@@ -114,7 +113,8 @@ def screen(
         for name, source in sources.items()
         for each in tracks or [""]
     ]
-    identity = hashlib.sha256(json.dumps([entries, asdict(common)]).encode()).hexdigest()
+    named = [loading.split_name(name)[0] for name in (*sources.values(), *tracks, baseline or "")]
+    identity = folders.screen_identity([entries, asdict(common)], [*named, common.data or ""])
     folder = out or folders.ROOT / f"screen-{identity[:8]}"
     folders.claim_screen(folder, identity, force)
     with ExitStack() as stack:

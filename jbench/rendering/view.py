@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from jbench import wording
-from jbench.axes import is_number
+from jbench.axes import RATE_NAMES, is_number
 from jbench.errors import JbenchError
 from jbench.report import Report
 
@@ -67,7 +67,7 @@ class View:
         """The axis to draw an arm's search along: its learning rate, or else its first range."""
         arm = self.arms[role]
         ranges = [name for name, axis in arm.get("space", {}).items() if isinstance(axis, Mapping)]
-        for name in ("lr", "learning_rate", *ranges):
+        for name in (*RATE_NAMES, *ranges):
             values = [tried.get("cfg", {}).get(name) for tried in arm.get("sweep") or []]
             if values and all(is_number(value) and value > 0 for value in values):
                 return name
