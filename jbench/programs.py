@@ -70,9 +70,9 @@ class Program:
         """
         code = self.closed if calls_python(self.closed.jaxpr) else self._code
         key = (code, jax.tree.structure((self.arguments, self.outputs)), layout, tuple(per_run), hasty)
-        options = {"xla_backend_optimization_level": 1} if hasty and layout.devices[0].platform == "cpu" else None
+        options = _options(layout.devices[0].platform, hasty)
         if key not in _executables:
-            _executables[key] = _compilers.submit(self._lower(layout, per_run).compile, options)
+            _executables[key] = _compilers.submit(_compile, self._lower(layout, per_run), options)
         _executables.move_to_end(key)
         if len(_executables) > _KEPT_EXECUTABLES:
             _executables.popitem(last=False)
@@ -113,6 +113,23 @@ class Program:
             function = jax.shard_map(function, mesh=runs.mesh, in_specs=specs, out_specs=runs.spec, check_vma=False)
         arguments = map(shapes, (self._constant_shapes(), *self.arguments), mapped)
         return jax.jit(function, out_shardings=runs).lower(*arguments)
+
+
+def _options(back_end: str, hasty: bool) -> dict[str, Any]:
+    if back_end != "cpu":
+        return {}
+    # With a run on each core, Eigen's kernels train a GRU and a CNN 20 to 50% faster than YNNPACK's on x86.
+    kernels = {"xla_cpu_experimental_ynn_fusion_type": ""} if platform.machine() in ("x86_64", "AMD64") else {}
+    return kernels | ({"xla_backend_optimization_level": 1} if hasty else {})
+
+
+def _compile(lowered: Any, options: dict[str, Any]) -> Any:
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        if "option" not in str(error):
+            raise
+        return lowered.compile()  # XLA's options come and go, and these only buy speed.
 
 
 class Compiled(NamedTuple):

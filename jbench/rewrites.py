@@ -7,12 +7,14 @@
 They work on the traced program, so they cover linen, NNX and plain `lax` alike, and derivatives of any order.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.extend.core import ClosedJaxpr, Jaxpr
@@ -20,6 +22,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 from jbench.jaxprs import FACTORISATIONS
 
 _LAPACK = {*FACTORISATIONS, "triangular_solve"}
+_THIN_PATCH = 27
 Rule = Callable[[Any], Callable[..., Any] | None]
 
 
@@ -101,6 +104,8 @@ def _convolve(params: dict[str, Any], image: Array, kernel: Array) -> Array:
         **{name: params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")},
         **{name: params[name] for name in ("precision", "preferred_element_type")},
     )
+    if math.prod(kernel.shape[:-1]) <= _THIN_PATCH and set(params["lhs_dilation"] + params["rhs_dilation"]) == {1}:
+        plain = partial(_by_patches, params)
     groups = params["feature_group_count"] * params["batch_group_count"]
     if groups == 1:
         out = plain(image, kernel)
@@ -109,6 +114,20 @@ def _convolve(params: dict[str, Any], image: Array, kernel: Array) -> Array:
         outs = lax.map(lambda pair: plain(*pair), (images, _grouped(kernel, kernel.ndim - 1, groups)))
         out = lax.collapse(jnp.moveaxis(outs, 0, -2), -2)
     return jnp.moveaxis(out, range(out.ndim), (out_axes[0], *out_axes[2:], out_axes[1]))
+
+
+def _by_patches(params: dict[str, Any], image: Array, kernel: Array) -> Array:
+    """A convolution as one matmul, which is four times faster where the input has few channels."""
+    padded = lax.pad(
+        image, jnp.zeros((), image.dtype), [(0, 0, 0), *((*pad, 0) for pad in params["padding"]), (0, 0, 0)]
+    )
+    taps, strides = kernel.shape[:-2], params["window_strides"]
+    reach = [max(0, size - tap + 1) for size, tap in zip(padded.shape[1:-1], taps, strict=True)]
+    windows = (map(slice, at, np.add(at, reach), strides) for at in np.ndindex(taps))
+    patches = jnp.concatenate([padded[:, *window] for window in windows], -1)
+    exactness = {name: params[name] for name in ("precision", "preferred_element_type")}
+    out = jnp.dot(lax.collapse(patches, 0, -1), lax.collapse(kernel, 0, -1), **exactness)
+    return out.reshape(*patches.shape[:-1], kernel.shape[-1])
 
 
 def _grouped(array: Array, axis: int, groups: int) -> Array:
