@@ -100,7 +100,7 @@ def main() -> None:
         load_breast_cancer(as_frame=True).frame.to_csv(file, index=False)
         tracks = {
             "tabular": ("--track", "tabular"),
-            "table": ("--data", file, "--target", "target"),
+            "table": ("--data", file, "--target", "target", "--epochs", 10),
             "recurrent": ("--track", RECURRENT),
         }
         for part in parser.parse_args().parts:

@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -64,9 +65,9 @@ def mnist1d() -> None:
     rows = []
     for model, published in PUBLISHED.items():
         track = jb.load_track("mnist1d", model=model)
-        accuracy = 100 * jb.sweep(jb.Track(**vars(track) | {"epochs": 150}), jb.adam, [{"lr": 0.01}], range(6)).test
+        accuracy = 100 * jb.sweep(replace(track, epochs=150), jb.adam, [{"lr": 0.01}], range(4)).test
         rows.append([model, published, f"{accuracy.mean():.1f} ± {accuracy.std(ddof=1):.1f}"])
-    publish("replication.md", "mnist1d", table(["model", "published accuracy", "jbench, 6 seeds"], rows))
+    publish("replication.md", "mnist1d", table(["model", "published accuracy", "jbench, 4 seeds"], rows))
 
 
 def quadratic() -> None:
