@@ -17,6 +17,7 @@ from jbench.errors import JbenchError, unknown
 from jbench.tables import MAX_BYTES, Table, check_file, fold
 
 MAX_LEVELS = 64
+MAX_VALUES = 500_000_000
 _SPLIT_NAMES = {"train": 0, "training": 0, "validation": 1, "valid": 1, "val": 1, "dev": 1, "test": 2, "testing": 2}
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|index|idx|row|key|no|nr)\.?$|^unnamed|^#$)|[a-z]I[dD]$")
 
@@ -75,6 +76,11 @@ def of_table(table: Table, target: str, by: tuple[str, str] | None, drop: Sequen
     shape = f"{len(y.values):,} rows and {table.cells.shape[1]} columns"
     notes.insert(0, f"Read {shape} from {table.name}. Inputs: {kinds}; {gaps:,} missing cells.")
     notes += [f"Left out the columns {', '.join(left_out)}."] * bool(left_out)
+    if (width := sum(min(len(column.levels), MAX_LEVELS) or 1 for column in columns)) * len(y.values) > MAX_VALUES:
+        raise JbenchError(
+            f"{table.name} makes {width:,} inputs for each row, over the limit of {MAX_VALUES:,} values in all. "
+            "Leave out columns of many categories with --drop."
+        )
     blocks = [block for column in columns for block in _encoded(column)]
     x, scaled = np.stack([values for values, _ in blocks], 1), np.array([scale for _, scale in blocks])
     return Features(x, y, scaled, splitting, notes, warnings)

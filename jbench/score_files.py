@@ -113,6 +113,7 @@ def _long(
             f"{table.name} has a row for each run, and no column 'seed' to pair by. Name it with --seed-column."
         )
     others = [name for name in folded if name != holders[0] and not name.startswith("unnamed ")]
+    others = [name for name in others if folded[name].str.fullmatch(r"[-+\d.,e% ]+").mean() > 0.25]
     named = [name for name in others if fold(name) == "score"]
     if score is None and len(named or others) != 1:
         raise JbenchError(

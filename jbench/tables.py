@@ -95,7 +95,9 @@ def _read_parquet(path: Path) -> Table:
 
 def _read_sheet(path: Path, expected: Sequence[str], sheet: str | None) -> list[Line]:
     book = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
-    sheets = {name: list(enumerate(frame.to_numpy().tolist(), 1)) for name, frame in book.items() if frame.size}
+    sheets = {
+        name: list(enumerate(frame.fillna("#N/A").to_numpy().tolist(), 1)) for name, frame in book.items() if frame.size
+    }
     if sheet is not None and sheet not in sheets:
         raise unknown("sheet", sheet, sheets)
     fitting = [name for name, lines in sheets.items() if any(_names(row, expected) for _, row in lines[:50])]
@@ -188,7 +190,11 @@ def _data_lines(header: list[str], body: list[Line], notes: list[str]) -> list[L
 
     def other(row: list[str]) -> bool:
         comment = row[0].startswith(("# ", "##")) and _filled(row) < _filled(header)
-        return comment or (row[0].strip() == header[0] and [cell.strip() for cell in row] == header)
+        return (
+            comment
+            or row[0].startswith("```")
+            or (row[0].strip() == header[0] and [cell.strip() for cell in row] == header)
+        )
 
     left_out = [number for number, row in body if other(row)]
     kept = [line for line in body if not other(line[1])] if left_out else list(body)

@@ -60,7 +60,7 @@ def fit(track: Track, arm: Arm, hp: Mapping[str, Any], key: Array) -> Fit:
         variables = unbatchable_lapack(partial(start, track, recipe))(key, drawn)
         return train(track, recipe, key, drawn, variables, watch=True)
 
-    return for_cpu(run)(key, floats)
+    return jax.jit(for_cpu(run))(key, floats)
 
 
 def draw(track: Track, key: Array) -> Drawn:

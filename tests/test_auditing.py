@@ -27,7 +27,7 @@ ARMS = ("--baseline", "adam", "--idea", "mine")
         WIDE.drop(columns="seed").to_csv(index=False),
         "\ufeffResults\n\n" + WIDE.to_csv(index=False, sep=";", decimal=",").upper() + "Mean;1,0;0,9\n",
         LONG.rename(columns={"seed": "fold"}).to_csv(index=False),
-        LONG.to_csv(sep="\t"),
+        LONG.assign(remarks="fine").to_csv(sep="\t"),
     ],
     ids=["wide", "no seeds", "typed", "long", "long with an index"],
 )

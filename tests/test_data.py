@@ -69,7 +69,10 @@ def test_a_saved_form_gives_the_clean_files_arrays(form):
     if form in SAVED:
         track = read(SAVED[form])
     else:
-        getattr(frame(), {"xlsx": "to_excel"}.get(form, "to_parquet"))(f"table.{form}", index=False)
+        getattr(
+            frame().astype({"dose": object}).fillna("#DIV/0!") if form == "xlsx" else frame(),
+            {"xlsx": "to_excel"}.get(form, "to_parquet"),
+        )(f"table.{form}", index=False)
         track = jb.data_track(f"table.{form}", "Price")
     jax.tree.map(np.testing.assert_array_equal, splits(track), splits(read(text())))
 

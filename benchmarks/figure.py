@@ -1,0 +1,11 @@
+"""The figure in the README, from `jbench run rotational`."""
+
+from common import ROOT
+
+import jbench as jb
+from jbench.rendering import figures
+from jbench.rendering.view import View
+
+if __name__ == "__main__":
+    panels = figures.panels(View(jb.benchmark("rotational")))
+    (ROOT / "docs/rotational.svg").write_bytes(figures.render(list(panels.values())))
