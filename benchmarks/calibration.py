@@ -59,7 +59,7 @@ def less_momentum(model: Any, lr: float) -> jb.Recipe:
     return jb.Recipe(model, optax.adam(lr, b1=0.7))
 
 
-def screens(repeats: int = 30, placebos: int = 20) -> None:
+def screens(repeats: int = 20, placebos: int = 20) -> None:
     """The screen's own rule on real training, in one process so that nothing is traced twice."""
     runner, found, wrong, gains = Runner(jb.load_track("tabular"), store=store.ResultStore()), [], [], []
     for repeat in range(repeats):
