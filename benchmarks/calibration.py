@@ -53,6 +53,24 @@ def rates(part: str, *arguments: object) -> None:
     publish("calibration.md", part, "\n\n".join(tables))
 
 
+def closer_look() -> None:
+    """Twice the experiments at the default number of seeds. The first half are those of `rates`."""
+    result = jbench("calibrate", "--track", "tabular", "--experiments", 800, "--seeds", 16)
+    rows = [
+        [
+            row["placebo"],
+            row["false_positive"]["of"],
+            *(wording.share(row[k]) for k in ("false_positive", "false_better")),
+        ]
+        for row in result["placebos"]
+    ]
+    rows += [
+        [f"{row['effect_pct']:g}% planted, covered", 800, wording.share(row["coverage"]), ""]
+        for row in result["planted"]
+    ]
+    publish("calibration.md", "closer", table(["at 16 seeds", "experiments", "rate", 'false "better"'], rows))
+
+
 @jb.arm(lr=jb.log_range(1e-4, 1e-1))
 def less_momentum(model: Any, lr: float) -> jb.Recipe:
     """A real gain on `tabular`, whose 48 steps are too few for Adam's usual momentum."""
@@ -94,7 +112,7 @@ def screens(repeats: int = 20, placebos: int = 20) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["tabular", "table", "recurrent", "screens"])
+    parser.add_argument("parts", nargs="*", default=["tabular", "closer", "table", "recurrent", "screens"])
     with tempfile.TemporaryDirectory() as folder, store.compilation_cache():
         file = Path(folder) / "breast_cancer.csv"
         load_breast_cancer(as_frame=True).frame.to_csv(file, index=False)
@@ -104,7 +122,7 @@ def main() -> None:
             "recurrent": ("--track", RECURRENT),
         }
         for part in parser.parse_args().parts:
-            screens() if part == "screens" else rates(part, *tracks[part])
+            rates(part, *tracks[part]) if part in tracks else {"screens": screens, "closer": closer_look}[part]()
 
 
 if __name__ == "__main__":

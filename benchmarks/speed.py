@@ -17,7 +17,7 @@ from common import ROOT, answer, publish, table
 from sklearn.datasets import load_breast_cancer, load_diabetes
 
 HERE = Path(__file__).parent
-RUNS = {"tabular": 1920, "dynamics": 48, "vision": 24, "vision_plain": 24}
+RUNS = {"tabular": 1200, "dynamics": 36, "vision": 12, "vision_plain": 12}
 PEER_MODES = ("loop", "procs", "vmap")
 # The best float32 matmul of XLA's and of NumPy's. On an accelerator, that is the accelerator's.
 PEAK = """

@@ -5,8 +5,7 @@ subset's own sum is at most zero. So the test counts subsets by their sums, and 
 statistics of the subsets' means (Hartigan, 1969).
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -36,22 +35,19 @@ def permutation_test(diffs: ArrayLike, slack: ArrayLike | None = None) -> Any:
         with jax.enable_x64(True):
             wide: Any = traced.astype(float)
             allowed = rounding(traced.dtype, jnp.abs(wide), wide) if slack is None else jnp.asarray(slack, float)
-            p = _test(wide, jnp.broadcast_to(allowed, wide.shape), None)[0]
+            p = _test(wide, jnp.broadcast_to(allowed, wide.shape), False)[0]
             return jnp.where(jnp.isfinite(wide).all(), p, jnp.nan).astype(jnp.float32)
     values = checked(diffs, "differences")
     wide = values.astype(float)
     allowance = rounding(values.dtype, np.abs(wide), wide) if slack is None else np.asarray(slack, float)
     if allowance.shape not in ((), values.shape) or not (np.isfinite(allowance) & (allowance >= 0)).all():
         raise JbenchError("slack is one finite number of zero or more, or one for each pair.")
-    with _in_float64():
-        return float(_test(wide, np.broadcast_to(allowance, wide.shape), None)[0])
+    return _on_host(wide, np.broadcast_to(allowance, wide.shape), False)[0]
 
 
 def test_and_interval(diffs: NDArray[Any], slack: NDArray[Any], alpha: float) -> tuple[float, float, float]:
     """p, and the shifts that the same test does not reject at `alpha`. Too few pairs give infinite ends."""
-    with _in_float64():
-        p, means = _test(diffs, slack, "means")
-    p, means, plus = float(p), np.asarray(means), len(diffs) > EXACT_PAIRS
+    (p, means), plus = _on_host(diffs, slack, True), len(diffs) > EXACT_PAIRS
     # The fewest subsets on one side of a shift that keep it from being rejected.
     rank = int(np.ceil(alpha * (len(means) / 2 + plus) - plus))
     empty = np.isnan(means)  # An empty subset lies on both sides of every shift.
@@ -84,23 +80,22 @@ def checked(scores: ArrayLike, what: str) -> NDArray[Any]:
     return values
 
 
-@contextmanager
-def _in_float64() -> Iterator[None]:
-    """On the CPU, since a TPU has no float64."""
+def _on_host(diffs: NDArray[Any], slack: NDArray[Any], with_means: bool) -> tuple[float, NDArray[Any]]:
+    """`_test` on the CPU, since a TPU has no float64. Scaling by a power of two is exact, and keeps sums in range."""
+    exponent = np.frexp(np.abs(diffs).max())[1]
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        yield
+        p, means = _test(np.ldexp(diffs, -exponent), np.ldexp(slack, -exponent), with_means)
+    return float(p), np.ldexp(np.asarray(means), exponent)
 
 
 @jax.jit(static_argnums=2)
-def _test(diffs: Array, slack: Array, also: str | None) -> tuple[Array, Array | None]:
-    # Scaling by a power of two is exact, and keeps the sums from overflowing.
-    exponent = jnp.frexp(jnp.max(jnp.abs(diffs)))[1]
-    d, e = jnp.ldexp(diffs, -exponent), jnp.ldexp(slack, -exponent)
+def _test(d: Array, e: Array, with_means: bool) -> tuple[Array, Array]:
+    """p for the differences `d` with the slack `e` and, if asked, the mean of each subset."""
     subset_sums: Callable[[Array], Array] = _all_subsets if len(d) <= EXACT_PAIRS else _drawn_subsets
-    sums = subset_sums(jnp.stack([d - e, -d - e, *[d, jnp.ones_like(d)] * bool(also)]))
+    sums = subset_sums(jnp.stack([d - e, -d - e, *[d, jnp.ones_like(d)] * with_means]))
     hits, plus = jnp.sum(sums[:2] <= 0, axis=1).min(), len(d) > EXACT_PAIRS
     p = jnp.minimum(1.0, (hits + plus) / (sums.shape[1] / 2 + plus))
-    return p, jnp.ldexp(sums[2] / sums[3], exponent) if also else None
+    return p, sums[2] / sums[3] if with_means else jnp.zeros(0)
 
 
 def _all_subsets(rows: Array) -> Array:

@@ -60,6 +60,8 @@ def test_sampled_p_is_never_zero_and_leaves_float64_off():
 def test_the_test_runs_under_jit_and_vmap():
     diffs = jnp.array([[1.0, 2, 3, 4, 5, 6], [1, -1, 2, -2, 3, -3], [1, 2, 3, 4, 5, jnp.nan]])
     np.testing.assert_array_equal(jax.jit(jax.vmap(jb.permutation_test))(diffs), [1 / 32, 1, np.nan])
+    many = jnp.sin(jnp.arange(30.0)) + 0.2
+    assert jax.jit(jb.permutation_test)(many) == pytest.approx(jb.permutation_test(many))
 
 
 @pytest.mark.parametrize("n", [9, 40])
