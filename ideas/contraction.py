@@ -20,10 +20,9 @@ import jbench as jb
 from jbench import probes
 
 
-class RoutedCell(nn.RNNCellBase):
+class RoutedCell(jb.models.Cell):
     """A flax RNN cell that mixes candidate maps by learned probabilities or, if `sampled`, draws one each step."""
 
-    features: int = 64
     routes: int = 2
     sampled: bool = False
 
@@ -48,14 +47,6 @@ class RoutedCell(nn.RNNCellBase):
     def __call__(self, h: Array, x: Array) -> tuple[Array, Array]:
         h = self.step(h, x, self.make_rng("dropout") if self.sampled else jax.random.key(0))
         return h, h
-
-    @nn.nowrap
-    def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Array:
-        return jnp.zeros((*input_shape[:-1], self.features))
-
-    @property
-    def num_feature_axes(self) -> int:
-        return 1
 
 
 def spectral_gain(matrix: Array) -> Array:

@@ -44,10 +44,9 @@ def cayley(generator: Array, h: float, blocks: int = 1) -> Array:
     return solve_block_tridiagonal(eye - h / 2 * generator, eye + h / 2 * generator, blocks)
 
 
-class KoopmanCell(nn.RNNCellBase):
+class KoopmanCell(jb.models.Cell):
     """A flax RNN cell with `channels × features` state dimensions. Pass `prepare()` along to solve only once."""
 
-    features: int = 64
     channels: int = 2
     coupling: float = 1.0
     h: float = 0.1
@@ -66,13 +65,9 @@ class KoopmanCell(nn.RNNCellBase):
         z = z @ (self.prepare() if transition is None else transition).T + jnp.tanh(self.observe(x))
         return z, z
 
-    @nn.nowrap
-    def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Array:
-        return jnp.zeros((*input_shape[:-1], self.channels * self.features))
-
     @property
-    def num_feature_axes(self) -> int:
-        return 1
+    def size(self) -> int:
+        return self.channels * self.features
 
 
 @jb.arm(lr=jb.log_range(1e-3, 1e-1), coupling=[1.0], features=[64], channels=[2], h=[0.1])

@@ -58,6 +58,7 @@ def calibrate(
     effects: Sequence[float],
     design: Design,
     progress: Callable[[int], None] = lambda done: None,
+    rate_only: bool = False,
 ) -> dict[str, Any]:
     """False-positive rates, power and coverage at each number of seeds. `effects` are gains in percent.
 
@@ -71,7 +72,8 @@ def calibrate(
     for i in range(experiments):
         own = replace(design, seed=(design.seed * MAX_EXPERIMENTS + i) % 2**32)
         factor = 10 ** np.random.default_rng(own.seed).uniform(-2, 2)
-        for name, n, scores in _experiment(runner, own, placebos(i, factor), counts):
+        pairs = dict(list(placebos(i, factor).items())[: 1 if rate_only else None])
+        for name, n, scores in _experiment(runner, own, pairs, counts):
             scored[name, n].append(scores)
         progress(i + 1)
     lower, rules = runner.track.lower_is_better, [replace(design, seeds=n) for n in counts]

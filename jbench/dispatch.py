@@ -16,6 +16,8 @@ from jbench.plans import MAX_CHUNK, Plan, chunk_for
 from jbench.programs import Layout
 
 Records = NDArray[Any]
+Save = Callable[[Records], None]
+Advance = Callable[[int], None]
 
 
 def record_type(job: Job) -> np.dtype[Any]:
@@ -43,14 +45,7 @@ class Dispatcher:
         wanted = self.fixed_chunk(trainer) or self._widest.get(trainer, 1)
         return Layout(min(wanted, self._fitting.get(trainer, MAX_CHUNK)), self.plan.devices)
 
-    def compute(
-        self,
-        job: Job,
-        records: Records,
-        todo: NDArray[Any],
-        save: Callable[[Records], None],
-        advance: Callable[[int], None],
-    ) -> None:
+    def compute(self, job: Job, records: Records, todo: NDArray[Any], save: Save, advance: Advance) -> None:
         """Fill in the `todo` rows, and mark them fresh. Running out of memory halves the chunk."""
         while len(todo := todo[~records["fresh"][todo]]):
             try:
@@ -62,14 +57,7 @@ class Dispatcher:
                     raise JbenchError("One run does not fit in memory. Use a smaller model, batch or table.") from error
                 self._fitting[job.trainer] = chunk // 2
 
-    def _in_chunks(
-        self,
-        job: Job,
-        records: Records,
-        todo: NDArray[Any],
-        save: Callable[[Records], None],
-        advance: Callable[[int], None],
-    ) -> None:
+    def _in_chunks(self, job: Job, records: Records, todo: NDArray[Any], save: Save, advance: Advance) -> None:
         layout, call = self._compiled(job, len(todo))
 
         def compute(first: int) -> int:

@@ -60,10 +60,26 @@ class CNN(nn.Module):
         return dense(x.mean(range(1, axes + 1)) if self.pool else x.reshape(len(x), -1), self.outputs)
 
 
-class GRU(nn.RNNCellBase):
-    """A GRU cell with PyTorch's parameters and initialisation, so without the QR of flax's orthogonal one."""
+class Cell(nn.RNNCellBase):
+    """A base for flax RNN cells whose state is one vector of `size` numbers, which starts at zero."""
 
     features: int = 64
+
+    @property
+    def size(self) -> int:
+        return self.features
+
+    @nn.nowrap
+    def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Array:
+        return jnp.zeros((*input_shape[:-1], self.size))
+
+    @property
+    def num_feature_axes(self) -> int:
+        return 1
+
+
+class GRU(Cell):
+    """A GRU cell with PyTorch's parameters and initialisation, so without the QR of flax's orthogonal one."""
 
     @nn.compact
     def __call__(self, h: Array, x: Array) -> tuple[Array, Array]:
@@ -76,14 +92,6 @@ class GRU(nn.RNNCellBase):
         new = jnp.tanh(xn + nn.sigmoid(xr + hr) * hn)
         h = new + nn.sigmoid(xz + hz) * (h - new)
         return h, h
-
-    @nn.nowrap
-    def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Array:
-        return jnp.zeros((*input_shape[:-1], self.features))
-
-    @property
-    def num_feature_axes(self) -> int:
-        return 1
 
 
 class Recurrent(nn.Module):
