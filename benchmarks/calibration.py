@@ -55,7 +55,7 @@ def rates(part: str, *arguments: object) -> None:
 
 def closer_look() -> None:
     """Twice the experiments at the default number of seeds. The first half are those of `rates`."""
-    result = jbench("calibrate", "--track", "tabular", "--experiments", 800, "--seeds", 16)
+    result = jbench("calibrate", "--track", "tabular", "--experiments", 800, "--seeds", 16, "--rate-only")
     rows = [
         [
             row["placebo"],
@@ -77,7 +77,7 @@ def less_momentum(model: Any, lr: float) -> jb.Recipe:
     return jb.Recipe(model, optax.adam(lr, b1=0.7))
 
 
-def screens(repeats: int = 20, placebos: int = 20) -> None:
+def screens(repeats: int = 15, placebos: int = 20) -> None:
     """The screen's own rule on real training, in one process so that nothing is traced twice."""
     runner, found, wrong, gains = Runner(jb.load_track("tabular"), store=store.ResultStore()), [], [], []
     for repeat in range(repeats):
@@ -118,8 +118,8 @@ def main() -> None:
         load_breast_cancer(as_frame=True).frame.to_csv(file, index=False)
         tracks = {
             "tabular": ("--track", "tabular"),
-            "table": ("--data", file, "--target", "target", "--epochs", 10),
-            "recurrent": ("--track", RECURRENT),
+            "table": ("--data", file, "--target", "target", "--epochs", 10, "--rate-only"),
+            "recurrent": ("--track", RECURRENT, "--rate-only"),
         }
         for part in parser.parse_args().parts:
             rates(part, *tracks[part]) if part in tracks else {"screens": screens, "closer": closer_look}[part]()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from common import ROOT, answer, publish, table
 from sklearn.datasets import load_breast_cancer, load_diabetes
 
 HERE = Path(__file__).parent
-RUNS = {"tabular": 1200, "dynamics": 36, "vision": 12, "vision_plain": 12}
+RUNS = {"tabular": 1200, "dynamics": 36, "vision": 12}
 PEER_MODES = ("loop", "procs", "vmap")
 # The best float32 matmul of XLA's and of NumPy's. On an accelerator, that is the accelerator's.
 PEAK = """
@@ -41,7 +41,7 @@ def matmul_flops(workload: str) -> float:
         "tabular": (10 * 64, 64 * 64 + 64, 384, 400),
         "dynamics": (16 * 3 * 192, 15 * 64 * 192 + 64, 384, 160),
         "vision": (64 * 9 * 16, 64 * 144 * 32 + 320, 1024, 256),
-    }[workload.removesuffix("_plain")]
+    }[workload]
     return 2 * (12 * trained * (2 * first + 3 * rest) + scored * (first + rest))  # The inputs need no gradient.
 
 
@@ -60,36 +60,33 @@ def with_cache(folder: Path) -> dict[str, str]:
 
 
 def throughput(pythons: list[str], repeats: int, scale: int, folder: Path) -> str:
-    machine, rows, peers = answer(pythons[0], "-c", PEAK), [], {}
-    for workload, runs in RUNS.items():
-        name, environments = workload.removesuffix("_plain"), {python: with_cache(folder) for python in pythons}
-        mine = (HERE / "workloads.py", "--workload", workload, "--runs", runs * scale)
+    machine, rows = answer(pythons[0], "-c", PEAK), []
 
-        def peer(mode: str, name: str = name, runs: int = runs) -> dict[str, Any]:
-            fewer = 10 if name == "tabular" and mode != "vmap" else 1
-            return answer(
-                sys.executable, HERE / "torch_peer.py", "--workload", name, "--mode", mode, "--runs", runs // fewer
-            )
+    def peer(workload: str, mode: str) -> dict[str, Any]:
+        runs = RUNS[workload] // (10 if workload == "tabular" and mode != "vmap" else 1)
+        return answer(sys.executable, HERE / "torch_peer.py", "--workload", workload, "--mode", mode, "--runs", runs)
 
-        def median(results: list[dict[str, Any]]) -> float:
-            return statistics.median(each["runs_per_second"] for each in results)
+    def ours(workload: str, python: str, environment: dict[str, str]) -> dict[str, Any]:
+        began, runs = time.perf_counter(), RUNS[workload.removesuffix("_plain")] * scale
+        result = answer(python, HERE / "workloads.py", "--workload", workload, "--runs", runs, env=environment)
+        return result | {"process": time.perf_counter() - began}
 
-        if name not in peers:
-            peers[name] = {mode: peer(mode)["runs_per_second"] for mode in PEER_MODES}
-        best = max(PEER_MODES, key=peers[name].get)
-        whole = {p: [timed(p, *mine, "--once", env=environments[p])[0] for _ in ("cold", "warm")] for p in pythons}
-        rounds = [(peer(best), {p: answer(p, *mine, env=environments[p]) for p in pythons}) for _ in range(repeats)]
-        theirs = [each for each, _ in rounds]
-        for python in pythons:
-            ours = [each[python] for _, each in rounds]
+    def median(results: Iterable[dict[str, Any]]) -> float:
+        return statistics.median(each["runs_per_second"] for each in results)
+
+    for workload in RUNS:
+        modes = {mode: peer(workload, mode)["runs_per_second"] for mode in PEER_MODES}
+        best, names = max(PEER_MODES, key=modes.get), [workload, *["vision_plain"] * (workload == "vision")]
+        entrants = [(name, python, with_cache(folder)) for name in names for python in pythons]
+        turns = [[peer(workload, best), *(ours(*each) for each in entrants)] for _ in range(repeats)]
+        theirs, *results = zip(*turns, strict=True)
+        for (name, _, _), mine in zip(entrants, results, strict=True):
             rows.append(
-                [workload, ours[0]["jax"], f"{median(ours):.3g}", f"{median(theirs):.3g} ({best})"]
-                + [f"{median(ours) / median(theirs):.2f}×", f"{median(ours) / peers[name]['loop']:.1f}×"]
-                + [f"{median(ours) * matmul_flops(workload) / machine['flops']:.0%}"]
-                + [
-                    f"{ours[0]['mean_test_loss']:.3f} / {theirs[0]['mean_test_loss']:.3f}",
-                    "{:.1f} / {:.1f}".format(*whole[python]),
-                ]
+                [name, mine[0]["jax"], f"{median(mine):.3g}", f"{median(theirs):.3g} ({best})"]
+                + [f"{median(mine) / median(theirs):.2f}×", f"{median(mine) / modes['loop']:.1f}×"]
+                + [f"{median(mine) * matmul_flops(workload) / machine['flops']:.0%}"]
+                + [f"{mine[0]['mean_test_loss']:.3f} / {theirs[0]['mean_test_loss']:.3f}"]
+                + [f"{mine[0]['process']:.1f} / {mine[-1]['process']:.1f}"]
             )
     head = ["workload", "JAX", "runs a second", "PyTorch's best", "ratio", "against its loop", "of peak"]
     head += ["loss, ours / theirs", "process s, cold / warm"]

@@ -71,12 +71,10 @@ def main() -> None:
     parser.add_argument("--workload", choices=[*ROWS, "vision_plain"], required=True)
     parser.add_argument("--runs", type=int, default=48)
     parser.add_argument("--chunk", type=int)
-    parser.add_argument("--once", action="store_true", help="no warm-up, for timing the whole process")
     args = parser.parse_args()
     workload, settings, seeds = track(args.workload), [{"lr": lr} for lr in LRS], range(args.runs // len(LRS))
-    if not args.once:
-        # An accelerator's program depends on the number of runs, so there the warm-up is the whole sweep.
-        jb.sweep(workload, jb.adam, settings, seeds[:1] if jax.default_backend() == "cpu" else seeds, chunk=args.chunk)
+    # An accelerator's program depends on the number of runs, so there the warm-up is the whole sweep.
+    jb.sweep(workload, jb.adam, settings, seeds[:1] if jax.default_backend() == "cpu" else seeds, chunk=args.chunk)
     began = time.perf_counter()
     scores = jb.sweep(workload, jb.adam, settings, seeds, chunk=args.chunk)
     seconds = time.perf_counter() - began

@@ -144,6 +144,7 @@ def calibrate(
     experiments: Annotated[int, Option(help="Each has seeds and pilots of its own.")] = 40,
     seeds: Annotated[str, Option(metavar="N,N", help="With 64, --seeds auto is measured too.")] = "16",
     effects: Annotated[str, Option(metavar="PERCENT,PERCENT", help="The gains to plant.")] = "2,5",
+    rate_only: Annotated[bool, Option("--rate-only", help="Run only the learning rate in disguise.")] = False,
     seed: flags.Seed = 0,
     protocol: flags.Protocol = "studies",
     no_cache: flags.NoCache = False,
@@ -166,6 +167,7 @@ def calibrate(
             gains,
             request.design(),
             lambda done: progress("experiments", done, experiments),
+            rate_only,
         )
     return Result(data, terminal.calibration(data))
 
