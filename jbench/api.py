@@ -99,7 +99,7 @@ def conduct(
     results = store.ResultStore() if cache else None
     with store.compilation_cache() if cache else nullcontext():
         runner = Runner(loading.load_track(idea.track), plan, results, progress)
-        code = code_hash(runner, idea, design.protocol)
+        code = code_hash(runner, idea, design.protocol, runner.anticipate)
         identity = _hash(code, name, runner.track.name, int(design.seed), design.protocol)
         if out and nested:
             out /= f"{folders.slug(name)}-{folders.slug(runner.track.name)}-{_hash(identity, design.seeds)[:8]}"

@@ -1,6 +1,7 @@
 """The experiment: tune both arms, score them on paired seeds, test the difference, and probe the mechanism."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
@@ -12,6 +13,7 @@ from jbench import optimizers
 from jbench.axes import describe
 from jbench.comparison import Comparison, check_margin, compare, invalidity, penalised
 from jbench.errors import InvalidExperiment, JbenchError, unknown
+from jbench.jobs import Job
 from jbench.permutation import MAX_PAIRS
 from jbench.pilot import combinations, pilot
 from jbench.specs import Arm, Idea
@@ -89,25 +91,26 @@ def arms_of(idea: Idea, protocol: str) -> dict[str, Arm]:
     return {"baseline": idea.baseline or optimizers.adam, "idea": idea.candidate, **({"off": off} if off else {})}
 
 
-def code_hash(runner: Runner, idea: Idea, protocol: str) -> str:
-    """A hash of all that the experiment computes. It traces every program, so that mistakes show before training."""
+def code_hash(runner: Runner, idea: Idea, protocol: str, warm: Callable[[Job], None] = lambda job: None) -> str:
+    """A hash of all that the experiment computes. It traces every program, so that mistakes show before training.
+
+    `warm` is given each arm's first job as soon as it is traced, so that compiling it can overlap tracing the next.
+    """
     arms, parts = arms_of(idea, protocol), list[Any]()
     for arm in arms.values():
         settings = combinations(arm)
         digests = [runner.job(runner.trainer(arm, setting), "scores").digest for setting in settings]
+        warm(runner.job(runner.trainer(arm, settings[0]), "scores"))
         parts.append((arm.name, arm.ranges, list(map(describe, settings)), digests))
     if idea.probes:
         job = runner.job(runner.trainer(arms["idea"], arms["idea"].middle()), "probes", tuple(idea.probes))
+        warm(job)
         parts.append((job.digest, [probe.bounds for probe in idea.probes]))
     return hashlib.sha256(repr((parts, runner.track.lower_is_better)).encode()).hexdigest()
 
 
 def experiment(runner: Runner, idea: Idea, design: Design) -> Outcome:
     arms, studied, looks = arms_of(idea, design.protocol), dict[str, Studied](), []
-    for arm in arms.values():
-        runner.anticipate(runner.job(runner.trainer(arm, combinations(arm)[0]), "scores"))
-    if idea.probes:
-        runner.anticipate(runner.job(runner.trainer(arms["idea"], arms["idea"].middle()), "probes", tuple(idea.probes)))
 
     def extend(role: str, n: int) -> None:
         runner.stage, opponent = role, arms["idea" if role == "baseline" else "baseline"]
