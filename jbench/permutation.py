@@ -116,5 +116,5 @@ def _drawn_subsets(rows: Array) -> Array:
         bits = jnp.unpackbits(jax.random.bits(key, (block, -(-n // 32)), jnp.uint32).view(jnp.uint8), 1, count=n)
         return jnp.concatenate([bits.astype(rows.dtype) @ rows.T, (1 - bits).astype(rows.dtype) @ rows.T])
 
-    keys = jax.random.split(jax.random.wrap_key_data(np.zeros(2, np.uint32), impl="threefry2x32"), DRAWS // block)
+    keys = jax.random.split(jax.random.wrap_key_data(jnp.zeros(2, jnp.uint32), impl="threefry2x32"), DRAWS // block)
     return lax.map(sums, keys).reshape(-1, len(rows)).T

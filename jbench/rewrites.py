@@ -118,9 +118,8 @@ def _convolve(params: dict[str, Any], image: Array, kernel: Array) -> Array:
 
 def _by_patches(params: dict[str, Any], image: Array, kernel: Array) -> Array:
     """A convolution as one matmul, which is four times faster where the input has few channels."""
-    padded = lax.pad(
-        image, jnp.zeros((), image.dtype), [(0, 0, 0), *((*pad, 0) for pad in params["padding"]), (0, 0, 0)]
-    )
+    margins: Any = [(0, 0, 0), *((low, high, 0) for low, high in params["padding"]), (0, 0, 0)]
+    padded = lax.pad(image, jnp.zeros((), image.dtype), margins)
     taps, strides = kernel.shape[:-2], params["window_strides"]
     reach = [max(0, size - tap + 1) for size, tap in zip(padded.shape[1:-1], taps, strict=True)]
     windows = (map(slice, at, np.add(at, reach), strides) for at in np.ndindex(taps))
