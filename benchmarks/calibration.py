@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import numpy as np
 import optax
 from common import jbench, publish, table
@@ -12,117 +13,103 @@ from sklearn.datasets import load_breast_cancer
 
 import jbench as jb
 from jbench import calibration, screening, store, wording
-from jbench.protocol import Design, enter, judge
+from jbench.protocol import Design, experiment
 from jbench.sweeps import Runner
 
 RECURRENT = "dynamics:width=16,window=8"
+FACTORS = (1.5, 3.0, 100.0)
 
 
-def cells(result: dict[str, Any], rows: str, key: str, value: str) -> dict[Any, dict[Any, Any]]:
-    grouped: dict[Any, dict[Any, Any]] = {}
-    for row in result[rows]:
-        grouped.setdefault(row[key], {})[row["seeds"]] = row[value]
-    return grouped
+def shares(rows: list[dict[str, Any]], value: str, counts: list[Any]) -> list[str]:
+    found = {row["seeds"]: wording.share(row[value]) for row in rows}
+    return [found.get(n, "") for n in counts]
+
+
+def grouped(rows: list[dict[str, Any]], key: str) -> dict[Any, list[dict[str, Any]]]:
+    return {name: [row for row in rows if row[key] == name] for name in dict.fromkeys(row[key] for row in rows)}
+
+
+def false_verdicts(counts: list[Any], *results: dict[str, Any]) -> str:
+    rows = [
+        [f"`{result['protocol']}`", name, cells[0]["experiments"], *shares(cells, "false_positive", counts)]
+        for result in results
+        for name, cells in grouped(result["placebos"], "placebo").items()
+    ]
+    return table(["protocol", "placebo called significant", "experiments", *(f"{n} seeds" for n in counts)], rows)
 
 
 def rates(part: str, *arguments: object) -> None:
     """`studies` beside `classic`, on one track."""
     experiments, seeds = (100, "16") if part == "recurrent" else (400, "8,16,64")
-    studies = jbench("calibrate", *arguments, "--experiments", experiments, "--seeds", seeds)
-    classic = jbench(
-        "calibrate", *arguments, "--experiments", experiments // 10, "--seeds", seeds, "--protocol", "classic"
-    )
-    counts = list(dict.fromkeys(row["seeds"] for row in studies["placebos"]))
-
-    def shares(row: dict[Any, Any]) -> list[str]:
-        return [wording.share(row[n]) if n in row else "" for n in counts]
-
-    wrong = [
-        [result["protocol"], name, next(iter(row.values()))["of"], *shares(row)]
-        for result in (studies, classic)
-        for name, row in cells(result, "placebos", "placebo", "false_positive").items()
-        if result is studies or name == "learning rate in disguise"
-    ]
+    command = ("calibrate", *arguments, "--seeds", seeds, "--experiments")
+    studies = jbench(*command, experiments, *["--rate-only"] * (part != "tabular"))
+    classic = jbench(*command, 40, "--rate-only", "--protocol", "classic")
+    counts = list(grouped(studies["placebos"], "seeds"))
     planted = [
-        [f"{effect:g}%", label, *shares(row)]
+        [f"{effect:g}% {label}", *shares(cells, value, counts)]
         for value, label in (("power", "found"), ("coverage", "covered"))
-        for effect, row in cells(studies, "planted", "effect_pct", value).items()
+        for effect, cells in grouped(studies["planted"], "effect_pct").items()
     ]
-    heads = [f"{n} seeds" for n in counts]
-    tables = table(["protocol", "placebo", "experiments", *heads], wrong), table(["planted gain", "", *heads], planted)
-    publish("calibration.md", part, "\n\n".join(tables))
+    gains = table(["planted gain", *(f"{n} seeds" for n in counts)], planted)
+    publish("calibration.md", part, f"{false_verdicts(counts, studies, classic)}\n\n{gains}")
 
 
-def closer_look() -> None:
-    """Twice the experiments at the default number of seeds. The first half are those of `rates`."""
-    result = jbench("calibrate", "--track", "tabular", "--experiments", 800, "--seeds", 16, "--rate-only")
-    rows = [
-        [
-            row["placebo"],
-            row["false_positive"]["of"],
-            *(wording.share(row[k]) for k in ("false_positive", "false_better")),
-        ]
-        for row in result["placebos"]
-    ]
-    rows += [
-        [f"{row['effect_pct']:g}% planted, covered", 800, wording.share(row["coverage"]), ""]
-        for row in result["planted"]
-    ]
-    publish("calibration.md", "closer", table(["at 16 seeds", "experiments", "rate", 'false "better"'], rows))
+def tabular() -> Runner:
+    return Runner(jb.load_track("tabular"), store=store.ResultStore())
+
+
+def factors() -> None:
+    pairs = {f"learning rate × {each:g}": (jb.adam, calibration.disguised.over(factor=[each])) for each in FACTORS}
+    result = calibration.calibrate(tabular(), 60, [16, 64], [], Design(), placebos=lambda *_: pairs)
+    publish("calibration.md", "factors", false_verdicts([16, 64], result))
 
 
 @jb.arm(lr=jb.log_range(1e-4, 1e-1))
-def less_momentum(model: Any, lr: float) -> jb.Recipe:
-    """A real gain on `tabular`, whose 48 steps are too few for Adam's usual momentum."""
-    return jb.Recipe(model, optax.adam(lr, b1=0.7))
+def standardised(model: Any, lr: float) -> jb.Recipe:
+    """A real gain on `tabular`, whose inputs and targets are raw."""
+    return jb.Recipe(nn.Sequential([lambda x: (x - 0.5) * 12**0.5, model, lambda y: 5 * y + 14.4]), optax.adam(lr))
 
 
-def screens(repeats: int = 15, placebos: int = 20) -> None:
-    """The screen's own rule on real training, in one process so that nothing is traced twice."""
-    runner, found, wrong, gains = Runner(jb.load_track("tabular"), store=store.ResultStore()), [], [], []
+def screen(runner: Runner, arms: dict[str, jb.Arm], seed: int) -> dict[str, dict[str, Any]]:
+    """The screen's own rule on real training, in this process so that nothing is traced twice."""
+
+    def attempt(row: dict[str, Any], n: int, preliminary: bool) -> dict[str, Any]:
+        idea = jb.Idea(runner.track, arms[row["idea"]])
+        return {"comparison": experiment(runner, idea, Design(n, seed, preliminary=preliminary)).comparison.to_dict()}
+
+    results = screening.screen([{"idea": name, "track": "tabular"} for name in arms], attempt)["results"]
+    return {row["idea"]: row for row in results}
+
+
+def screens(repeats: int = 40, placebos: int = 20) -> None:
+    runner, events, gains = tabular(), [], []
     for repeat in range(repeats):
-        factors = 10 ** np.random.default_rng(repeat).uniform(-2, 2, placebos)
-        arms = {f"placebo {i}": calibration.disguised.over(factor=[f]) for i, f in enumerate(factors)}
-        arms["gain"] = less_momentum
-
-        def attempt(row: dict[str, Any], n: int, preliminary: bool, arms: Any = arms, seed: int = repeat) -> Any:
-            design, arm = Design(n, 10_000 + seed, preliminary=preliminary), arms[row["idea"]]
-            baseline, idea = (
-                enter(runner, jb.adam, design, n, arm, "baseline"),
-                enter(runner, arm, design, n, jb.adam, "idea"),
-            )
-            return {
-                "comparison": judge(baseline.test, idea.test, runner.constant(jb.adam, baseline.runs), True)[
-                    1
-                ].to_dict()
-            }
-
-        results = screening.screen([{"idea": name, "track": "tabular"} for name in arms], attempt)["results"]
-        helped = {row["idea"] for row in results if row["practical_verdict"] == "helps"}
-        found.append("gain" in helped)
-        wrong.append(bool(helped - {"gain"}))
-        gains += [row["delta_pct"] for row in results if row["idea"] == "gain"]
-    row = [
-        repeats,
-        wording.percent(np.mean(gains)),
-        *(wording.share(calibration.rate(each)) for each in (found, wrong)),
-    ]
-    publish("calibration.md", "screens", table(["screens", "the real gain", "found", 'any false "helps"'], [row]))
+        drawn = 10 ** np.random.default_rng(repeat).uniform(-2, 2, placebos)
+        arms = {f"placebo {i}": calibration.disguised.over(factor=[factor]) for i, factor in enumerate(drawn)}
+        results = screen(runner, arms | {"gain": standardised}, calibration.MAX_EXPERIMENTS + repeat)
+        verdicts = {results[name]["practical_verdict"] for name in arms}
+        events.append([results["gain"]["practical_verdict"] == "helps", "helps" in verdicts, "harms" in verdicts])
+        gains.append(results["gain"]["delta_pct"])
+    row = [repeats, wording.percent(np.mean(gains)), *map(wording.share, map(calibration.rate, np.transpose(events)))]
+    head = ["screens", "the real gain", "found", 'any false "helps"', 'any false "harms"']
+    publish("calibration.md", "screens", table(head, [row]))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["tabular", "closer", "table", "recurrent", "screens"])
     with tempfile.TemporaryDirectory() as folder, store.compilation_cache():
         file = Path(folder) / "breast_cancer.csv"
         load_breast_cancer(as_frame=True).frame.to_csv(file, index=False)
-        tracks = {
-            "tabular": ("--track", "tabular"),
-            "table": ("--data", file, "--target", "target", "--epochs", 10, "--rate-only"),
-            "recurrent": ("--track", RECURRENT, "--rate-only"),
+        parts = {
+            "tabular": lambda: rates("tabular", "--track", "tabular"),
+            "factors": factors,
+            "table": lambda: rates("table", "--data", file, "--target", "target", "--epochs", 10),
+            "recurrent": lambda: rates("recurrent", "--track", RECURRENT),
+            "screens": screens,
         }
+        parser = argparse.ArgumentParser(description=__doc__)
+        parser.add_argument("parts", nargs="*", default=list(parts))
         for part in parser.parse_args().parts:
-            rates(part, *tracks[part]) if part in tracks else {"screens": screens, "closer": closer_look}[part]()
+            parts[part]()
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def with_cache(folder: Path) -> dict[str, str]:
 
 
 def throughput(pythons: list[str], repeats: int, scale: int, folder: Path) -> str:
-    machine, rows = answer(pythons[0], "-c", PEAK), []
+    rows = []
 
     def peer(workload: str, mode: str) -> dict[str, Any]:
         runs = RUNS[workload] // (10 if workload == "tabular" and mode != "vmap" else 1)
@@ -78,20 +78,23 @@ def throughput(pythons: list[str], repeats: int, scale: int, folder: Path) -> st
         modes = {mode: peer(workload, mode)["runs_per_second"] for mode in PEER_MODES}
         best, names = max(PEER_MODES, key=modes.get), [workload, *["vision_plain"] * (workload == "vision")]
         entrants = [(name, python, with_cache(folder)) for name in names for python in pythons]
-        turns = [[peer(workload, best), *(ours(*each) for each in entrants)] for _ in range(repeats)]
-        theirs, *results = zip(*turns, strict=True)
+        turns = [
+            [peer(workload, best), answer(pythons[0], "-c", PEAK), *(ours(*each) for each in entrants)]
+            for _ in range(repeats)
+        ]
+        theirs, machine, *results = zip(*turns, strict=True)
+        peak = statistics.median(each["flops"] for each in machine)
         for (name, _, _), mine in zip(entrants, results, strict=True):
             rows.append(
                 [name, mine[0]["jax"], f"{median(mine):.3g}", f"{median(theirs):.3g} ({best})"]
                 + [f"{median(mine) / median(theirs):.2f}×", f"{median(mine) / modes['loop']:.1f}×"]
-                + [f"{median(mine) * matmul_flops(workload) / machine['flops']:.0%}"]
+                + [f"{median(mine) * matmul_flops(workload) / peak:.0%} of {peak / 1e9:,.0f}"]
                 + [f"{mine[0]['mean_test_loss']:.3f} / {theirs[0]['mean_test_loss']:.3f}"]
                 + [f"{mine[0]['process']:.1f} / {mine[-1]['process']:.1f}"]
             )
-    head = ["workload", "JAX", "runs a second", "PyTorch's best", "ratio", "against its loop", "of peak"]
+    head = ["workload", "JAX", "runs a second", "PyTorch's best", "ratio", "against its loop", "of peak GFLOP/s"]
     head += ["loss, ours / theirs", "process s, cold / warm"]
-    peak = f"{machine['flops'] / 1e9:,.0f} GFLOP/s"
-    return f"Device: {machine['device']}, with a float32 peak of {peak}.\n\n{table(head, rows)}"
+    return f"Device: {machine[0]['device']}.\n\n{table(head, rows)}"
 
 
 def commands(pythons: list[str], repeats: int, scale: int, folder: Path) -> str:

@@ -17,11 +17,11 @@ from jax import Array
 from jbench import folders, loading, store, sweeps, training
 from jbench.errors import JbenchError
 from jbench.findings import findings
-from jbench.jobs import key_of
 from jbench.plans import Plan
 from jbench.protocol import Design, code_hash, experiment
 from jbench.report import Report
 from jbench.request import Request
+from jbench.sources import key_of
 from jbench.specs import Arm, Idea, Track
 from jbench.sweeps import Progress, Runner
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import optax
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv
 
 from jbench.axes import log_range
@@ -17,10 +17,12 @@ from jbench.optimizers import adam
 from jbench.protocol import Design, enter, judge
 from jbench.specs import Arm, Recipe, arm
 from jbench.sweeps import Runner
-from jbench.verdicts import BETTER, LOOKS, WORSE
+from jbench.verdicts import BETTER, LOOKS, UNDECIDED
 
 MAX_EXPERIMENTS = 10_000
-Scored = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # The baseline's, the placebo's and the constant's scores.
+Pairs = dict[str, tuple[Arm, Arm]]  # A baseline and its placebo, by the placebo's name.
+Scored = Sequence[NDArray[Any]]  # The baseline's, the placebo's and the constant's scores.
+Blocks = list[Scored]
 
 
 @arm(lr=log_range(1e-4, 1e-1), factor=[1.0], gain=[1.0])
@@ -39,16 +41,19 @@ def decayed(model: Any, lr: float, decay: float, factor: float) -> Recipe:
     return Recipe(model, optax.adamw(lr, weight_decay=decay * factor))
 
 
-def placebos(experiment: int, factor: float) -> dict[str, tuple[Arm, Arm]]:
-    """An experiment's baselines and placebos by name. The first kind is in all of them, and the others take turns."""
-    scaled = disguised.over(factor=[factor])
+def rate_placebo(experiment: int, factor: float) -> Pairs:
+    return {"learning rate in disguise": (adam, disguised.over(factor=[factor]))}
+
+
+def all_placebos(experiment: int, factor: float) -> Pairs:
+    """The first kind is in every experiment, and the others take turns."""
+    hidden = disguised.over(factor=[factor], gain=log_range(0.1, 10))
     kinds = {
-        "learning rate in disguise": (True, adam, scaled),
         "other random streams": (experiment % 4 == 0, adam, reseeded),
-        "a second range hides the learning rate": (experiment % 4 == 1, adam, scaled.over(gain=log_range(0.1, 10))),
-        "weight decay in disguise": (experiment % 16 == 2, decayed, decayed.over(factor=[factor])),  # 6 times the runs
+        "a second range hides the learning rate": (experiment % 4 == 1, adam, hidden),
+        "weight decay in disguise": (experiment % 8 == 2, decayed, decayed.over(factor=[factor])),  # 7 times the runs
     }
-    return {name: (baseline, placebo) for name, (due, baseline, placebo) in kinds.items() if due}
+    return rate_placebo(experiment, factor) | {name: (a, b) for name, (due, a, b) in kinds.items() if due}
 
 
 def calibrate(
@@ -58,23 +63,23 @@ def calibrate(
     effects: Sequence[float],
     design: Design,
     progress: Callable[[int], None] = lambda done: None,
-    rate_only: bool = False,
+    placebos: Callable[[int, float], Pairs] = all_placebos,
 ) -> dict[str, Any]:
     """False-positive rates, power and coverage at each number of seeds. `effects` are gains in percent.
 
-    Each experiment has seeds and pilots of its own. Under `studies`, its smaller numbers of seeds are the first of its
-    largest. An effect is planted by improving a placebo's scores by that share, so that its true size is known.
+    Each experiment has seeds and pilots of its own. Under `studies` it trains the largest number of seeds, and every
+    disjoint block of them gives a verdict for a smaller number. An effect is planted by improving the first placebo's
+    scores by that share, so that its true size is known.
     """
     if not 1 <= experiments <= MAX_EXPERIMENTS or not all(0 < effect < 100 for effect in effects) or not seeds:
         raise JbenchError(f"Calibration takes 1 to {MAX_EXPERIMENTS:,} experiments, and effects between 0 and 100%.")
     counts = sorted({int(replace(design, seeds=n).seeds) for n in seeds})
-    scored: dict[tuple[str, int], list[Scored]] = defaultdict(list)
+    scored: dict[tuple[str, int], list[Blocks]] = defaultdict(list)
     for i in range(experiments):
         own = replace(design, seed=(design.seed * MAX_EXPERIMENTS + i) % 2**32)
         factor = 10 ** np.random.default_rng(own.seed).uniform(-2, 2)
-        pairs = dict(list(placebos(i, factor).items())[: 1 if rate_only else None])
-        for name, n, scores in _experiment(runner, own, pairs, counts):
-            scored[name, n].append(scores)
+        for name, n, blocks in _experiment(runner, own, placebos(i, factor), counts):
+            scored[name, n].append(blocks)
         progress(i + 1)
     lower, rules = runner.track.lower_is_better, [replace(design, seeds=n) for n in counts]
     if design.protocol == "studies" and max(LOOKS) in counts:
@@ -84,36 +89,39 @@ def calibrate(
     for rule in rules:
         cells = {name: each for (name, n), each in scored.items() if n == max(rule.looks)}
         for name, each in cells.items():
-            verdicts = [_decide(scores, rule, lower).verdict for scores in each]
-            rates = {"false_positive": (BETTER, WORSE), "false_better": (BETTER,)}
-            row = {key: rate([verdict in wrong for verdict in verdicts]) for key, wrong in rates.items()}
-            result["placebos"].append({"placebo": name, "seeds": rule.seeds, **row})
+            verdicts = np.array([[_decide(scores, rule, lower).verdict for scores in blocks] for blocks in each])
+            row = {"false_positive": rate(verdicts != UNDECIDED), "false_better": rate(verdicts == BETTER)}
+            result["placebos"].append({"placebo": name, "seeds": rule.seeds, "experiments": len(each), **row})
         result["planted"] += [_planted(next(iter(cells.values())), effect, rule, lower) for effect in effects]
     return result
 
 
-def rate(events: Sequence[bool]) -> dict[str, Any]:
-    """A share with its exact 95% interval (Clopper and Pearson)."""
-    hits, n = int(sum(events)), len(events)
-    low = float(betaincinv(hits, n - hits + 1, 0.025)) if hits else 0.0
-    high = float(betaincinv(hits + 1, n - hits, 0.975)) if hits < n else 1.0
-    return {"rate": hits / n, "low": low, "high": high, "hits": hits, "of": n}
+def rate(events: ArrayLike) -> dict[str, Any]:
+    """A share with its 95% interval (Clopper and Pearson), from one event or a row of events for each experiment.
+
+    A row shares a pilot. Where rows vary more than independent events would, they count as fewer (Korn and Graubard).
+    """
+    rows = np.atleast_2d(np.transpose(events)).T
+    share, between = float(rows.mean()), float(rows.mean(1).var()) / len(rows)
+    n = min(share * (1 - share) / between, rows.size) if between else len(rows)
+    low = float(betaincinv(share * n, n - share * n + 1, 0.025)) if share else 0.0
+    high = float(betaincinv(share * n + 1, n - share * n, 0.975)) if share < 1 else 1.0
+    return {"rate": share, "low": low, "high": high, "hits": int(rows.sum()), "of": rows.size}
 
 
-def _experiment(
-    runner: Runner, design: Design, pairs: dict[str, tuple[Arm, Arm]], counts: list[int]
-) -> Iterator[tuple[str, int, Scored]]:
-    # A classic idea chooses its setting on all its seeds, so its smaller experiments are not the first of a larger.
+def _experiment(runner: Runner, design: Design, pairs: Pairs, counts: list[int]) -> Iterator[tuple[str, int, Blocks]]:
+    # A classic idea chooses its setting on all its seeds, so its smaller experiments are no part of a larger.
     for sizes in [counts] if design.protocol == "studies" else [[n] for n in counts]:
         most, baselines = max(sizes), {}
         constant = runner.constant(adam, [(adam.middle(), seed) for seed in design.evaluation_seeds(most)])
         for name, (baseline, placebo) in pairs.items():
             if baseline not in baselines:
                 baselines[baseline] = enter(runner, baseline, design, most, placebo, "baseline").test
-            scores = enter(runner, placebo, design, most, baseline, "idea").test
+            scores = baselines[baseline], enter(runner, placebo, design, most, baseline, "idea").test, constant
             if np.isnan(baselines[baseline]).all():
                 raise InvalidExperiment("The baseline diverges on every seed of this track. Check its data and loss.")
-            yield from ((name, n, (baselines[baseline][:n], scores[:n], constant[:n])) for n in sizes)
+            for n in sizes:
+                yield name, n, [[each[at : at + n] for each in scores] for at in range(0, most - n + 1, n)]
 
 
 def _decide(scores: Scored, rule: Design, lower_is_better: bool) -> Comparison:
@@ -124,15 +132,18 @@ def _decide(scores: Scored, rule: Design, lower_is_better: bool) -> Comparison:
     return comparison
 
 
-def _planted(scored: list[Scored], effect: float, rule: Design, lower_is_better: bool) -> dict[str, Any]:
+def _planted(scored: list[Blocks], effect: float, rule: Design, lower_is_better: bool) -> dict[str, Any]:
     share = effect / 100 * (-1 if lower_is_better else 1)
-    truth = share * np.nanmean(np.abs([baseline for baseline, _, _ in scored]))
-    found = [_decide((a, b + share * np.abs(b), constant), rule, lower_is_better) for a, b, constant in scored]
-    covered = [each.ci_low is None or each.ci_high is None or each.ci_low <= truth <= each.ci_high for each in found]
+    truth = share * np.nanmean(np.abs([scores[0] for blocks in scored for scores in blocks]))
+    found = [[_decide([a, b + share * np.abs(b), c], rule, lower_is_better) for a, b, c in blocks] for blocks in scored]
+
+    def covers(each: Comparison) -> bool:
+        return each.ci_low is None or each.ci_high is None or each.ci_low <= truth <= each.ci_high
+
     return {
         "effect_pct": effect,
         "seeds": rule.seeds,
-        "power": rate([each.verdict == BETTER for each in found]),
-        "coverage": rate(covered),
-        "mean_seeds": float(np.mean([each.n_pairs for each in found])),
+        "power": rate([[each.verdict == BETTER for each in row] for row in found]),
+        "coverage": rate([list(map(covers, row)) for row in found]),
+        "mean_seeds": float(np.mean([each.n_pairs for row in found for each in row])),
     }

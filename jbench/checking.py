@@ -11,9 +11,9 @@ from jbench.axes import Setting
 from jbench.blame import explain
 from jbench.pilot import combinations
 from jbench.plans import Plan
-from jbench.protocol import PILOT_SEEDS, arms_of, code_hash
+from jbench.protocol import OPPONENTS, PILOT_SEEDS, arms_of, code_hash
 from jbench.specs import Arm, Idea, Track
-from jbench.studies import TRIALS
+from jbench.studies import TRIALS, rounds, shared_ranges
 from jbench.sweeps import Runner, Scores
 
 _TRIAL_FLOPS = 2e10
@@ -74,7 +74,8 @@ def _checks(idea: Idea, track: Track, seeds: int, plan: Plan, estimate: dict[str
             "off", "warn", "switched off, it does not equal the baseline. The report will split the two effects"
         )
 
-    runs = {role: _runs(arm, seeds) + seeds * (role == "idea" and bool(idea.probes)) for role, arm in arms.items()}
+    runs = {role: _runs(arm, arms[OPPONENTS[role]], seeds) for role, arm in arms.items()}
+    runs["idea"] += seeds * bool(idea.probes)
     compilations = len(set().union(*trainers.values())) + bool(idea.probes)
     training = sum(runs[role] * _seconds_a_run(short, arm) for role, arm in arms.items()) * track.epochs / epochs
     estimate |= {"seeds": seeds, "compilations": compilations, "runs": sum(runs.values())}
@@ -92,10 +93,10 @@ def _alike(a: Scores, b: Scores, tolerance: float) -> bool:
     return all(np.allclose(x, y, tolerance, 0, equal_nan=True) for x, y in zip(a[:3], b[:3], strict=True))
 
 
-def _runs(arm: Arm, seeds: int) -> int:
+def _runs(arm: Arm, opponent: Arm, seeds: int) -> int:
     searches = len(arm.ranges) + (len(arm.ranges) > 1)
     pilot = PILOT_SEEDS * len(combinations(arm)) * (_PILOT_POINTS * searches or 1) * bool(arm.tuned)
-    return pilot + seeds * (TRIALS if arm.ranges else 1)
+    return pilot + seeds * sum(len(each(arm.middle(), 0)) for each in rounds(arm, shared_ranges(arm, opponent)))
 
 
 def _seconds_a_run(runner: Runner, arm: Arm) -> float:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from jbench.errors import JbenchError
-from jbench.jobs import Call, Job, Trainer, size_of
+from jbench.jobs import Call, Job
 from jbench.plans import MAX_CHUNK, Plan, chunk_for
 from jbench.programs import Layout
+from jbench.sources import size_of
+from jbench.trainers import Trainer
 
 Records = NDArray[Any]
 Save = Callable[[Records], None]
@@ -59,12 +61,15 @@ class Dispatcher:
 
     def _in_chunks(self, job: Job, records: Records, todo: NDArray[Any], save: Save, advance: Advance) -> None:
         layout, call = self._compiled(job, len(todo))
+        x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
         def compute(first: int) -> int:
             rows = todo[first : first + layout.width]
             runs = records["run"][np.pad(rows, (0, layout.width - len(rows)), "edge")]
             began, chunk = time.perf_counter(), records[rows]
-            for i, leaf in enumerate(jax.tree.leaves(call(runs["seed"], np.ascontiguousarray(runs["floats"])))):
+            with jax.enable_x64(x64):  # The caller's setting belongs to the caller's thread.
+                outputs = call(runs["seed"], np.ascontiguousarray(runs["floats"]))
+            for i, leaf in enumerate(jax.tree.leaves(outputs)):
                 chunk[str(i)] = np.asarray(leaf)[: len(rows)]
             chunk["seconds"] = (time.perf_counter() - began) / len(rows) / self.plan.workers
             chunk["fresh"] = True

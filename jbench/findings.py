@@ -16,7 +16,7 @@ from jbench.pilot import rank
 from jbench.predictions import Probe
 from jbench.protocol import Design, Outcome
 from jbench.specs import Idea, count
-from jbench.studies import TRIALS, Studied
+from jbench.studies import Studied
 from jbench.sweeps import Runner
 from jbench.verdicts import system_verdict
 
@@ -197,8 +197,6 @@ def _warnings(bench: dict[str, Any], outcome: Outcome, of_track: Sequence[str]) 
         found.append(f"The baseline had {baseline['trials']} trial(s) a seed and the idea {idea['trials']}.")
     elif bench["protocol"] == "studies" and not outcome.arms["idea"].arm.ranges:
         found.append("Neither arm has a log_range, so a difference may be the luck of the listed values.")
-    if bench["protocol"] == "studies" and baseline["trials"] > TRIALS:
-        found.append("Both arms tune several ranges. Placebos then pass more often than 5%: repeat with another seed.")
     for role, studied in outcome.arms.items():
         found += [f"For the {role} arm, {warning}." for warning in studied.tuning.warnings]
         if diverged := bench[role]["diverged"]:

@@ -15,9 +15,8 @@ from jax import Array, lax
 from numpy.typing import ArrayLike, NDArray
 
 from jbench.errors import JbenchError
+from jbench.verdicts import DRAWS, EXACT_PAIRS
 
-EXACT_PAIRS = 20
-DRAWS = 2**16
 MAX_PAIRS = 100_000
 _BLOCK_CELLS = 2**20
 _EPS64 = float(np.finfo(np.float64).eps)

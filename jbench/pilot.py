@@ -16,6 +16,7 @@ from jbench.sweeps import Runner, sweep
 SPACING = 0.25  # decades between neighbouring trials
 WIDENING = 4  # decades that the search may leave a range by
 _REFINED = 3  # spacings on each side of the best coarse value
+_LEVEL = 0.1  # Scores within this many of the seeds' standard deviations of the best are on one plateau with it.
 
 
 class Tried(NamedTuple):
@@ -25,12 +26,26 @@ class Tried(NamedTuple):
     scores: NDArray[Any]
 
 
+class Line(NamedTuple):
+    """The search along one range. `knee` is the inner end of a plateau that runs from the best value to one edge.
+
+    A weight decay or a penalty's weight does nothing below some size. Where on that plateau the best score falls is
+    chance, by whole decades, while the place where it ends is the same in every pilot.
+    """
+
+    rank: tuple[int, float]
+    centre: float
+    bracketed: bool
+    knee: float | None = None
+
+
 @dataclass
 class Tuning:
     centre: Setting
     tried: list[Tried] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    knees: Setting = field(default_factory=dict)
 
 
 def rank(losses: NDArray[Any]) -> tuple[int, float]:
@@ -62,37 +77,36 @@ def pilot(runner: Runner, arm: Arm, seeds: Sequence[int]) -> Tuning:
     starts = combinations(arm)
     if not arm.ranges:
         losses(starts)  # One batch, where there is nothing to search.
-    (diverged, _), centre, open_ends = min((_search(arm, start, losses) for start in starts), key=lambda each: each[0])
+    (diverged, _), centre, lines = min((_search(arm, start, losses) for start in starts), key=lambda each: each[0])
     if diverged == len(seeds):
         tuning.warnings.append("every pilot run diverged, so the studies start from the middle of the search space")
         return tuning
-    tuning.centre = centre
+    tuning.centre, tuning.knees = centre, {name: line.knee for name, line in lines.items() if line.knee}
     tuning.warnings += [
         f"the best {name} lies at the edge of the search, at {centre[name]:.3g}, so the optimum was not bracketed"
-        for name in open_ends
+        for name, line in lines.items()
+        if not line.bracketed
     ]
     return tuning
 
 
 def _search(
     arm: Arm, centre: Setting, losses: Callable[[list[Setting]], NDArray[Any]]
-) -> tuple[tuple[int, float], Setting, list[str]]:
+) -> tuple[tuple[int, float], Setting, dict[str, Line]]:
     """Centre one range at a time, the learning rate first. Where there are several, go round twice."""
     names = sorted(arm.ranges, key=lambda name: name not in RATE_NAMES)
-    ranks, bracketed = [] if names else [rank(losses([centre])[0])], {}
+    lines = {}
     for name in names * min(len(names), 2):
 
         def along(values: Iterable[float], at: Setting = centre, name: str = name) -> NDArray[Any]:
             return losses([at | {name: value} for value in values])
 
-        best, value, bracketed[name] = _centre(arm.ranges[name], along)
-        centre = centre | {name: value}
-        ranks.append(best)
-    return ranks[-1], centre, [name for name in names if not bracketed[name]]
+        lines[name] = _line(arm.ranges[name], along)
+        centre = centre | {name: lines[name].centre}
+    return lines[names[-1]].rank if names else rank(losses([centre])[0]), centre, lines
 
 
-def _centre(axis: Range, losses: Callable[[Iterable[float]], NDArray[Any]]) -> tuple[tuple[int, float], float, bool]:
-    """The best rank along a range, the centre for the studies, and whether the optimum was bracketed."""
+def _line(axis: Range, losses: Callable[[Iterable[float]], NDArray[Any]]) -> Line:
     top = 2 * math.ceil(math.log10(axis.high / axis.low) / (2 * SPACING) - 1e-9)
     slack = round(WIDENING / SPACING) * axis.widen
 
@@ -107,18 +121,30 @@ def _centre(axis: Range, losses: Callable[[Iterable[float]], NDArray[Any]]) -> t
         coarse = range(low, high + 1, 2)
         ranked = ranks(coarse)
         tied = [step for step, each in zip(coarse, ranked, strict=True) if each == min(ranked)]
+        best = tied[len(tied) // 2]
+        worse = [coarse[row] for row in _clearly_worse(losses(map(value, coarse)), coarse.index(best))]
         # The studies reach more than half a decade from the centre, so the best value needs two points on each side.
-        wider = max(min(low, tied[0] - 4), -slack), min(max(high, tied[-1] + 4), top + slack)
+        # Where no value is clearly worse, the search has not yet met what this range does.
+        contending = tied if worse else coarse
+        wider = max(min(low, contending[0] - 4), -slack), min(max(high, contending[-1] + 4), top + slack)
         if wider == (low, high):
             break
         low, high = wider
-    best = tied[len(tied) // 2]
     fine = range(max(low, best - _REFINED), min(high, best + _REFINED) + 1)
     lowest = min(ranks(fine))
     if math.isinf(lowest[1]):
-        return lowest, math.sqrt(axis.low * axis.high), True
-    flat = len(tied) == len(coarse)
-    return lowest, value(_soft_minimum(fine, losses(map(value, fine)))), flat or low < best < high
+        return Line(lowest, math.sqrt(axis.low * axis.high), True)
+    centre, bracketed = _soft_minimum(fine, losses(map(value, fine))), len(tied) == len(coarse) or low < best < high
+    knee = None
+    if worse and not worse[0] < best < worse[-1]:
+        knee = value(worse[0] - 2 if best < worse[0] else worse[-1] + 2)
+    return Line(lowest, value(centre), bracketed, knee)
+
+
+def _clearly_worse(losses: NDArray[Any], best: int) -> list[int]:
+    diverged, means = np.array([rank(row) for row in losses]).T
+    spread = np.std(losses[best], where=np.isfinite(losses[best])) if np.isfinite(means[best]) else 0.0
+    return np.flatnonzero((diverged > diverged[best]) | (means > means[best] + _LEVEL * spread)).tolist()
 
 
 def _soft_minimum(steps: Sequence[int], losses: NDArray[Any]) -> float:

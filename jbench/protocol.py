@@ -23,6 +23,7 @@ from jbench.verdicts import ALPHA, LOOKS, MIN_SEEDS
 
 PILOT_SEEDS = 4
 DEFAULT_SEEDS = {"studies": 16, "classic": 8}
+OPPONENTS = {"baseline": "idea", "idea": "baseline", "off": "baseline"}
 _BLOCK = 1_000_000
 
 
@@ -113,8 +114,8 @@ def experiment(runner: Runner, idea: Idea, design: Design) -> Outcome:
     arms, studied, looks = arms_of(idea, design.protocol), dict[str, Studied](), []
 
     def extend(role: str, n: int) -> None:
-        runner.stage, opponent = role, arms["idea" if role == "baseline" else "baseline"]
-        studied[role] = enter(runner, arms[role], design, n, opponent, role, studied.get(role))
+        runner.stage = role
+        studied[role] = enter(runner, arms[role], design, n, arms[OPPONENTS[role]], role, studied.get(role))
 
     for n, alpha in design.looks.items():
         extend("baseline", n)

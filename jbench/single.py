@@ -8,8 +8,8 @@ import numpy as np
 from jbench import loading, training
 from jbench.axes import describe
 from jbench.findings import as_json, signature
-from jbench.jobs import key_of
 from jbench.plans import Plan
+from jbench.sources import key_of
 from jbench.specs import Idea
 from jbench.sweeps import Runner
 

@@ -1,7 +1,8 @@
 """How an arm gets one score for each seed: by a study of the seed's own, or by the classic grid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -17,6 +18,7 @@ TRIALS = 5
 SURVEY = 21
 _SURVEY_DECADES = 3.5
 CLASSIC_GRID = (1e-3, 3e-3, 1e-2)
+Round = Callable[[Setting, int], list[Setting]]  # A seed's trials around a centre.
 
 
 @dataclass(frozen=True)
@@ -48,38 +50,49 @@ class Studied:
 
 
 def shared_ranges(arm: Arm, opponent: Arm) -> list[str]:
-    """The ranges that both arms tune, in an order that they agree on. Without any, the arm's rate or first range."""
+    """The ranges that both arms tune, the rate first. Without any, the arm's rate or its first range."""
     own, theirs = ({"lr" if name in RATE_NAMES else name: name for name in each.ranges} for each in (arm, opponent))
-    common = own.keys() & {*theirs, "lr"}
-    return [own[name] for name in sorted(common)] or list(arm.ranges)[:1]
+    common = sorted(own.keys() & {*theirs, "lr"}, key=lambda name: (name != "lr", name))
+    return [own[name] for name in common] or list(arm.ranges)[:1]
 
 
-def comb(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[Setting]:
-    """A seed's trials around the centre: a Latin hypercube, moved along each range by a shift drawn from the seed.
+def rounds(arm: Arm, shared: Sequence[str]) -> list[Round]:
+    """A study is one comb. With several shared ranges it is a survey, a comb along each, and the first one again."""
+    if len(shared) < 2:
+        return [partial(comb, arm, shared)]
+    combs = (partial(comb, arm, shared, turn=turn) for turn in range(len(shared) + 1))
+    return [partial(survey, arm, shared), *combs]
 
-    A fixed grid would land nearer the optimum for one arm than for the other. The `shared` ranges, which both arms
-    tune, get the same shifts in both. A range that only this arm has varies within one spacing: it may be the
-    learning rate in disguise, and at full width it would scatter the trials along that.
+
+def comb(arm: Arm, shared: Sequence[str], centre: Setting, seed: int, turn: int = 0) -> list[Setting]:
+    """A seed's trials along one of the `shared` ranges, moved by a shift that is drawn from the seed.
+
+    A fixed grid would land nearer the optimum for one arm than for the other. A range that only this arm has varies
+    too, but within one spacing: it may be the learning rate in disguise, and would scatter the trials along that.
     """
-    names = [*shared, *(name for name in arm.ranges if name not in shared)]
-    shifts = np.random.SeedSequence(seed).generate_state(len(names)) / 2**32
-    trials = [dict(centre) for _ in range(TRIALS if names else 1)]
-    for position, (name, shift) in enumerate(zip(names, shifts, strict=True)):
-        spacing = SPACING if name in shared else SPACING / TRIALS
+    if not shared:
+        return [centre]
+    along = turn % len(shared)
+    # Scores change more slowly along other ranges than along the rate.
+    spacings = {shared[along]: 2 * SPACING if along else SPACING}
+    spacings |= {name: SPACING / TRIALS for name in arm.ranges if name not in shared}
+    shifts = np.random.SeedSequence([seed, turn]).generate_state(len(spacings)) / 2**32
+    trials = [dict(centre) for _ in range(TRIALS)]
+    for position, ((name, spacing), shift) in enumerate(zip(spacings.items(), shifts.tolist(), strict=True)):
         for i, trial in enumerate(trials):
-            tooth = (i * (position % (TRIALS - 1) + 1) + position // (TRIALS - 1)) % TRIALS
-            trial[name] = arm.ranges[name].clip(centre[name] * 10 ** (spacing * (tooth + float(shift) - TRIALS / 2)))
+            tooth = (i * (position % (TRIALS - 1) + 1) + position // (TRIALS - 1)) % TRIALS  # A Latin hypercube.
+            trial[name] = arm.ranges[name].clip(centre[name] * 10 ** (spacing * (tooth + shift - TRIALS / 2)))
     return trials
 
 
-def survey(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[Setting]:
+def survey(arm: Arm, shared: Sequence[str], centre: Setting, seed: int) -> list[Setting]:
     """A wide quasi-random set along the shared ranges, shifted by the seed, in which it finds a centre of its own.
 
     In several dimensions the pilot can leave two arms in different valleys. All seeds would share that error, and the
     test would take it for an effect.
     """
-    shifts = np.random.SeedSequence([seed, 1]).generate_state(len(shared)) / 2**32
-    strides = np.array([1 / SURVEY, *np.sqrt([1.25, 2, 3, 7, 11]) + 0.5])[: len(shared)]
+    shifts = np.random.SeedSequence(seed, spawn_key=[0]).generate_state(len(shared)) / 2**32
+    strides = np.array([(1 + 5**0.5) / 2, 1 / SURVEY, *np.sqrt([2, 3, 7, 11]) + 0.5])[: len(shared)]
     offsets = _SURVEY_DECADES * ((np.arange(SURVEY)[:, None] * strides + shifts) % 1 - 0.5)
     return [
         centre
@@ -89,28 +102,29 @@ def survey(arm: Arm, centre: Setting, seed: int, shared: Sequence[str]) -> list[
 
 
 def study(runner: Runner, arm: Arm, tuning: Tuning, seeds: Sequence[int], shared: Sequence[str]) -> Studied:
-    """Each seed trains its comb and picks by its own validation score. With several shared ranges it surveys first."""
-    centres, rounds = [tuning.centre] * len(seeds), []
-    for lay_out in [survey] * (len(shared) > 1) + [comb]:
-        trials = [lay_out(arm, centre, seed, shared) for centre, seed in zip(centres, seeds, strict=True)]
+    """In each round a seed picks by its own validation score, and the next round is laid around that pick."""
+    start = tuning.centre | {name: knee for name, knee in tuning.knees.items() if name in shared[1:]}
+    picks, trained = [start] * len(seeds), []
+    for lay_out in rounds(arm, shared):
+        trials = list(map(lay_out, picks, seeds))
         scores = runner.train(arm, [(trial, seed) for seed, own in zip(seeds, trials, strict=True) for trial in own])
         losses = scores.validation.reshape(len(seeds), -1) * (1 if runner.track.lower_is_better else -1)
         best = np.where(np.isnan(losses), np.inf, losses).argmin(1)
-        centres = [own[i] for own, i in zip(trials, best, strict=True)]
-        rounds.append(scores)
+        picks = [own[i] for own, i in zip(trials, best, strict=True)]
+        trained.append(scores)
     rows = np.arange(len(seeds)) * losses.shape[1] + best
     validation = scores.validation[rows]
     return Studied(
         arm,
         tuning,
         list(seeds),
-        centres,
+        picks,
         validation,
         np.where(np.isnan(validation), np.nan, scores.test[rows]),
         scores.train_curve[rows],
-        sum(len(each.validation) for each in rounds) // len(seeds),
-        sum(int(np.isnan(each.validation).sum()) for each in rounds),
-        sum(float(each.seconds.sum()) for each in rounds),
+        sum(len(each.validation) for each in trained) // len(seeds),
+        sum(int(np.isnan(each.validation).sum()) for each in trained),
+        sum(float(each.seconds.sum()) for each in trained),
     )
 
 

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from jbench import hosts
 from jbench.dispatch import Dispatcher, Records, outputs_of, record_type
 from jbench.errors import JbenchError
-from jbench.jobs import Job, Source, Trainer
+from jbench.jobs import Job
 from jbench.plans import Plan
 from jbench.predictions import Probe
+from jbench.sources import Source
 from jbench.specs import Arm, Track
+from jbench.trainers import Trainer
 
 Runs = Sequence[tuple[Mapping[str, Any], int]]
 # Called with a stage's name, the runs done and the runs in all.

@@ -1,7 +1,9 @@
-"""The verdict table, and the rule for looking at the evidence more than once."""
+"""The test's sizes, the verdict table, and the rule for looking at the evidence more than once."""
 
 ALPHA = 0.05
 MIN_SEEDS = 6
+EXACT_PAIRS = 20
+DRAWS = 2**16
 BETTER, UNDECIDED, WORSE = "idea better (significant)", "no significant win", "idea worse (significant)"
 PRACTICAL = {BETTER: "helps", UNDECIDED: "inconclusive", WORSE: "harms", None: None}
 # Seeds and threshold at each look of `--seeds auto`. The thresholds sum to ALPHA, which bounds the error of all.

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import jsonschema
 import numpy as np
 
+from jbench import wording
 from jbench.axes import is_number
 from jbench.comparison import Comparison, compare, confidence, invalidity, penalised, std
 from jbench.predictions import Bound
 from jbench.report import Report, schema
-from jbench.verdicts import ALPHA, BETTER, LOOKS, PRACTICAL, system_verdict
+from jbench.verdicts import ALPHA, BETTER, EXACT_PAIRS, LOOKS, PRACTICAL, system_verdict
 
 _VERSION_1_DRAWS = 20_000
 _ABSENT = object()
@@ -156,6 +157,10 @@ def _version_2(audit: Audit, report: Report, scores: dict[str, Any]) -> str | No
         audit.expect("constant.mean", bench["constant"]["mean"], float(np.nanmean(constant)))
     audit.expect("confidence", report["confidence"], confidence(found), slack=0.75)
     audit.expect("system_judged", report["system_judged"], found.verdict is not None)
+    # Only a contradiction fails, since another release may word the same verdict otherwise.
+    headlines = {verdict: wording.headline(verdict, bench["idea_name"], bench["track"]) for verdict in PRACTICAL}
+    for headline in filter(report["verdict"].startswith, headlines.values()):
+        audit.expect("verdict", headline, headlines[found.verdict])
     if "off" in typed:
         for name, (a, b) in {"scaffolding": ("baseline", "off"), "effect": ("off", "idea")}.items():
             _comparison(audit, f"off.{name}", bench["off"][name], compare(typed[a], typed[b], lower, alpha=alpha))
@@ -169,8 +174,8 @@ def _version_2(audit: Audit, report: Report, scores: dict[str, Any]) -> str | No
 
 
 def _comparison(audit: Audit, name: str, stated: Mapping[str, Any], found: Comparison) -> None:
-    # Beyond 20 pairs p and the interval are sampled, and another JAX may draw other subsets.
-    sampled = {"p_value": 0.012 * math.sqrt(found.p_value) + 1e-4} if found.n_pairs > 20 else {}
+    # With many pairs p and the interval are sampled, and another JAX may draw other subsets.
+    sampled = {"p_value": 0.012 * math.sqrt(found.p_value) + 1e-4} if found.n_pairs > EXACT_PAIRS else {}
     sampled |= {f"ci_{end}": 0.05 * found.mde for end in ("low", "high") if sampled}
     sampled |= {f"ci_{end}_pct": 0.05 * (found.mde_rel_pct or 0) for end in ("low", "high") if sampled}
     for key, value in found.to_dict().items():

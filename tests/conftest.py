@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -5,6 +6,11 @@ import pytest
 
 # The tests' programs are tiny, so their time is compilation. The processes that tests start inherit this.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):  # The older code generator is twice as quick, and later versions refuse the flag.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# As in the command line: tracing would spend much of its time on source locations and on collecting garbage.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(100_000, 10, 50)
 
 
 @pytest.fixture(scope="session", autouse=True)

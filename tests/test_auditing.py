@@ -108,3 +108,12 @@ def test_a_fresh_report_passes_and_any_tampering_fails():
         assert cli_json("verify", write("changed.json", json.dumps(changed)), code=1)["failures"]
     idea_file(optimizer="optax.adam(lr, b1=0.1)")
     assert "rerun idea.per_seed" in cli("verify", "run", "--rerun", code=1).stdout
+
+
+def test_a_sentence_that_claims_another_verdict_fails():
+    report = json.loads((DATA / "version2.json").read_text())
+    bench = report["bench_report"]
+    assert not report["worked"]
+    report["verdict"] = f"{bench['idea_name']} beats the tuned baseline on {bench['track']}. By far."
+    failures = cli_json("verify", write("report.json", json.dumps(report)), code=1)["failures"]
+    assert [each["field"] for each in failures] == ["verdict"]

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,11 @@ from support import LR, TINY, capped, cli_json, data, scores
 
 import jbench as jb
 from jbench import calibration
+from jbench.pilot import pilot
 from jbench.protocol import Design
 from jbench.report import schema
-from jbench.studies import comb, shared_ranges, survey
-from jbench.sweeps import Runner
+from jbench.studies import comb, rounds, shared_ranges
+from jbench.sweeps import Runner, Scores
 from jbench.training import Stream
 from jbench.verification import verify
 
@@ -77,10 +79,11 @@ def test_an_optimum_out_of_reach_is_a_warning_and_a_closed_range_is_kept():
 
 
 def test_placebos_are_rarely_significant_and_planted_effects_are_found():
-    result = calibration.calibrate(Runner(TINY), 18, [16], [40], Design())
-    (placebo,) = (row["false_positive"] for row in result["placebos"] if row["placebo"] == "learning rate in disguise")
-    assert stats.binomtest(placebo["hits"], placebo["of"], 0.05, "greater").pvalue > 0.01
-    assert result["planted"][0]["power"]["rate"] > 0.8 and result["planted"][0]["coverage"]["rate"] > 0.8
+    result = calibration.calibrate(Runner(TINY), 18, [8, 16], [40], Design())
+    rates = [row["false_positive"] for row in result["placebos"] if row["placebo"] == "learning rate in disguise"]
+    assert [rate["of"] for rate in rates] == [36, 18]
+    assert all(stats.binomtest(rate["hits"], rate["of"], 0.05, "greater").pvalue > 0.01 for rate in rates)
+    assert result["planted"][1]["power"]["rate"] > 0.8 and result["planted"][1]["coverage"]["rate"] > 0.8
 
 
 def test_calibrate_exposes_the_classic_protocol(tmp_path):
@@ -90,21 +93,41 @@ def test_calibrate_exposes_the_classic_protocol(tmp_path):
 
 
 def test_the_comb_is_a_quarter_decade_apart_and_uniformly_shifted():
-    combs = np.log10([[trial["lr"] for trial in comb(jb.adam, {"lr": 1.0}, seed, ["lr"])] for seed in range(500)])
+    combs = np.log10([[trial["lr"] for trial in comb(jb.adam, ["lr"], {"lr": 1.0}, seed)] for seed in range(500)])
     np.testing.assert_allclose(np.diff(combs), 0.25)
     assert stats.kstest(combs[:, 2], "uniform", (-0.125, 0.25)).pvalue > 0.01
-    points = np.log10(
-        [[t["lr"], t["decay"]] for t in survey(calibration.decayed, {"lr": 1, "decay": 1}, 0, ["decay", "lr"])]
-    )
-    assert np.histogram2d(*points.T, 2, [(-1.75, 1.75)] * 2)[0].min() >= 4
+
+
+def test_several_shared_ranges_get_a_survey_and_then_a_comb_each():
+    laid = [each({"lr": 1, "decay": 1}, 0) for each in rounds(calibration.decayed, ["lr", "decay"])]
+    survey, *combs = (np.log10([[trial["lr"], trial["decay"]] for trial in trials]) for trials in laid)
+    assert np.histogram2d(*survey.T, 2, [(-1.75, 1.75)] * 2)[0].min() >= 4
+    np.testing.assert_allclose(np.ptp(combs, axis=1), [[1, 0], [0, 2], [1, 0]])
+    assert combs[0][0, 0] != combs[2][0, 0]
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_pilots_agree_on_where_a_plateau_ends(side):
+    """The score is flat, but for noise, until the decay reaches 1."""
+
+    def tuning(factor):
+        def train(arm, runs):
+            x, y, seed = np.array([[np.log10(hp["lr"]), np.log10(hp["decay"] * factor), s] for hp, s in runs]).T
+            loss = seed + (x + 2) ** 2 + np.maximum(side * y, 0) ** 2 + 1e-3 * np.sin(1e3 * y)
+            return Scores(loss, loss, loss, loss)
+
+        return pilot(SimpleNamespace(track=TINY, train=train), calibration.decayed, range(4))
+
+    tunings = {factor: tuning(factor) for factor in np.geomspace(0.01, 100, 12)}
+    assert np.ptp([np.log10(each.centre["decay"] * factor) for factor, each in tunings.items()]) > 1
+    assert all(abs(np.log10(each.knees["decay"] * factor)) < 0.5 for factor, each in tunings.items())
+    assert not any("lr" in each.knees for each in tunings.values())
 
 
 def test_the_comb_runs_along_the_learning_rate_whatever_its_name():
     other = jb.arm(decay=LR, learning_rate=LR)(lambda model, decay, learning_rate: None)
-    assert shared_ranges(other, jb.adam) == ["learning_rate"] and shared_ranges(calibration.decayed, other) == [
-        "decay",
-        "lr",
-    ]
+    assert shared_ranges(other, jb.adam) == ["learning_rate"]
+    assert shared_ranges(calibration.decayed, other) == ["lr", "decay"]
 
 
 def test_seed_sets_are_disjoint():

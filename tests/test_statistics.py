@@ -119,6 +119,12 @@ def test_rates_have_scipys_exact_interval():
     assert (ours["low"], ours["high"]) == pytest.approx(theirs)
 
 
+def test_events_that_share_a_pilot_count_once_where_they_agree():
+    alike, apart = rate([[True] * 4] * 3 + [[False] * 4] * 37), rate([[True, False]] * 6 + [[False] * 2] * 34)
+    assert (alike["low"], alike["high"]) == pytest.approx(stats.binomtest(3, 40).proportion_ci())
+    assert (apart["low"], apart["high"]) == pytest.approx(stats.binomtest(6, 80).proportion_ci())
+
+
 def test_a_diverged_seed_gets_the_worst_of_both_arms_and_the_constant():
     arms = [np.array([1.0, 7, 2]), np.array([np.nan, 1, np.nan])]
     assert penalised(arms, [5, 5, 9], True)[1].tolist() == [7, 1, 9]

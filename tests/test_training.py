@@ -37,14 +37,16 @@ def mse(variables, x, y, model=TINY.model, **flags):
     return jnp.mean((model.apply(variables, x, **flags) - y) ** 2)
 
 
-def plain_loop(optimizer, extras=lambda value, grad, f: {}, final=lambda state, w: w, penalty=lambda w: 0):
-    test, batches, w = seed()
+def plain_loop(
+    optimizer, extras=lambda *_: {}, final=lambda state, w: w, penalty=lambda w: 0, model=TINY.model, rel=2e-3
+):
+    test, batches, w = seed(model)
     state = optimizer.init(w)
 
     @jax.jit
     def step(w, state, x, y):
         def f(w):
-            return mse(w, x, y) + penalty(w)
+            return mse(w, x, y, model) + penalty(w)
 
         value, grad = jax.value_and_grad(f)(w)
         updates, state = optimizer.update(grad, state, w, **extras(value, grad, f))
@@ -52,7 +54,7 @@ def plain_loop(optimizer, extras=lambda value, grad, f: {}, final=lambda state, 
 
     for batch in batches:
         w, state = step(w, state, *batch)
-    return pytest.approx(float(mse(final(state, w), *test)), rel=2e-3)
+    return pytest.approx(float(mse(final(state, w), *test, model)), rel=rel)
 
 
 def test_a_vmapped_run_and_fit_agree_with_a_plain_loop():
@@ -64,8 +66,19 @@ def test_a_vmapped_run_and_fit_agree_with_a_plain_loop():
 
 
 def test_lbfgs_agrees_with_a_plain_loop():
-    expected = plain_loop(optax.lbfgs(), lambda value, grad, f: {"value": value, "grad": grad, "value_fn": f})
-    assert one(lambda model, lr: jb.Recipe(model, optax.lbfgs())) == expected
+    """In float64: on mini-batches L-BFGS magnifies float32's rounding to a few percent of the score."""
+
+    class Double(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(1, param_dtype=float)(nn.relu(nn.Dense(8, param_dtype=float)(x)))
+
+    def extras(value, grad, f):
+        return {"value": value, "grad": grad, "value_fn": f}
+
+    with jax.enable_x64(True):
+        got = one(lambda _, lr: jb.Recipe(Double(), optax.lbfgs()))
+        assert got.dtype == np.float64 and got == plain_loop(optax.lbfgs(), extras, model=Double(), rel=1e-6)
 
 
 def test_schedule_free_in_a_chain_is_scored_at_its_evaluation_weights():

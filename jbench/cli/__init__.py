@@ -30,6 +30,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Imports and tracing make a million objects that stay. Collecting among them costs a second of each command.
     gc.set_threshold(100_000, 10, 50)
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # Only profilers read these, and they slow lowering.
     try:
         app(prog_name="jbench")
     finally:

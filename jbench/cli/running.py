@@ -167,7 +167,7 @@ def calibrate(
             gains,
             request.design(),
             lambda done: progress("experiments", done, experiments),
-            rate_only,
+            calibration.rate_placebo if rate_only else calibration.all_placebos,
         )
     return Result(data, terminal.calibration(data))
 

@@ -8,8 +8,7 @@ from jbench.rendering import figures
 from jbench.rendering.text import latex, markdown, spreadsheet
 from jbench.rendering.view import View
 from jbench.report import Report
-
-_EXACT_PAIRS = 20
+from jbench.verdicts import DRAWS, EXACT_PAIRS
 
 
 def paper_files(report: Report) -> dict[str, str | bytes]:
@@ -59,7 +58,7 @@ def _scores(view: View) -> str:
 
 def _methods(view: View) -> str:
     bench, result, n = view.bench, view.comparison, view.comparison["n_pairs"]
-    how = "exactly" if n <= _EXACT_PAIRS else "from 65,536 random flips"
+    how = "exactly" if n <= EXACT_PAIRS else f"from {DRAWS:,} random flips"
     test = (
         f"We tested the mean paired difference with a two-sided sign-flip test at {result['alpha']:g}, computed {how}, "
         f"and inverted that test for the {wording.level(result)} interval."
@@ -74,9 +73,9 @@ def _methods(view: View) -> str:
     }
     tuning = {
         "studies": f"A pilot on {len(bench['reproduce']['pilot_seeds'])} further seeds picked among listed values and "
-        "centred each range, widening it where needed. Each seed then trained settings around that centre "
-        f"({baseline['trials']} for the baseline, {idea['trials']} for the idea), moved by a random shift "
-        "that both arms shared, and kept the best by its own validation score. No choice used a test score.",
+        "centred each range, widening it where needed. Each seed then searched from that centre "
+        f"({baseline['trials']} settings for the baseline, {idea['trials']} for the idea), on a grid moved by a random "
+        "shift that both arms shared, and chose by its own validation score. No choice used a test score.",
         "classic": "Each arm's one setting was chosen from a fixed grid by test score, the baseline's on the first 4 "
         "seeds and the idea's on all, which biases the comparison.",
     }[bench["protocol"]]

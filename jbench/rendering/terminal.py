@@ -110,10 +110,7 @@ def screen(data: Json, folder: Path) -> str:
 
 
 def calibration(data: Json) -> str:
-    wrong = [
-        [r["placebo"], r["seeds"], r["false_positive"]["of"], wording.share(r["false_positive"])]
-        for r in data["placebos"]
-    ]
+    wrong = [[r["placebo"], r["seeds"], r["experiments"], wording.share(r["false_positive"])] for r in data["placebos"]]
     found = [
         [f"{r['effect_pct']:g}%", r["seeds"], wording.share(r["power"]), wording.share(r["coverage"])]
         for r in data["planted"]
@@ -122,7 +119,7 @@ def calibration(data: Json) -> str:
         printable(
             f"{data['protocol']} on {data['track']}, {data['experiments']} experiments. The aim is 5% false positives."
         ),
-        _table(["placebo", "seeds", "of", "false positives (95% interval)"], wrong),
+        _table(["placebo", "seeds", "experiments", "false positives (95% interval)"], wrong),
         _table(["planted gain", "seeds", "power", "interval covers it"], found),
     )
 

@@ -1,6 +1,6 @@
 """A report of either version, reduced to what a page or a paper shows."""
 
-import math
+import statistics
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -60,8 +60,7 @@ class View:
     def summary(self, role: str) -> tuple[float, float]:
         """An arm's mean and standard deviation."""
         scores = self.scores.get(role) or self.report.scores(role)
-        mean = math.fsum(scores) / len(scores)
-        return mean, math.hypot(*(score - mean for score in scores)) / math.sqrt(len(scores) - 1)
+        return statistics.mean(scores), statistics.stdev(scores)
 
     def rate_axis(self, role: str) -> str | None:
         """The axis to draw an arm's search along: its learning rate, or else its first range."""
