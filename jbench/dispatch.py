@@ -61,6 +61,8 @@ class Dispatcher:
 
     def _in_chunks(self, job: Job, records: Records, todo: NDArray[Any], save: Save, advance: Advance) -> None:
         layout, call = self._compiled(job, len(todo))
+        firsts = range(0, len(todo), layout.width)
+        in_flight = min(self.plan.workers, len(firsts))
         x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
         def compute(first: int) -> int:
@@ -71,17 +73,17 @@ class Dispatcher:
                 outputs = call(runs["seed"], np.ascontiguousarray(runs["floats"]))
             for i, leaf in enumerate(jax.tree.leaves(outputs)):
                 chunk[str(i)] = np.asarray(leaf)[: len(rows)]
-            chunk["seconds"] = (time.perf_counter() - began) / len(rows) / self.plan.workers
+            chunk["seconds"] = (time.perf_counter() - began) / len(rows) / in_flight
             chunk["fresh"] = True
             save(chunk)
             records[rows] = chunk
             return len(rows)
 
-        pool = ThreadPoolExecutor(self.plan.workers, "jbench-run")
+        pool = ThreadPoolExecutor(in_flight, "jbench-run")
         try:
             # Every core has a chunk already. With threads of its own, LAPACK halves the speed of a Cayley map.
             with threadpool_limits(1, "blas"):
-                for finished in pool.map(compute, range(0, len(todo), layout.width)):
+                for finished in pool.map(compute, firsts):
                     advance(finished)
         finally:
             pool.shutdown(cancel_futures=True)

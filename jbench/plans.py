@@ -21,7 +21,7 @@ _SMALL_DATA_BYTES = 2**23  # Each run in a chunk has its own copy of its seed's 
 class Plan:
     """Overrides for the execution plan. What is left at its default is chosen for the back end.
 
-    `kind` "cpu" runs small chunks from a thread a core, and "accelerator" the widest vmap that fits in memory.
+    `kind` "cpu" runs small chunks, two at a time on each core, and "accelerator" the widest vmap that fits in memory.
     `chunk` is the runs that one device trains at once. `memory` is the bytes that a device may use.
     """
 
@@ -49,7 +49,8 @@ class Plan:
     @property
     def workers(self) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.threads or (1 if self.wide else -(-cores // len(self.devices)))
+        # With two chunks a core, the core trains one while Python prepares the other.
+        return self.threads or (1 if self.wide else -(-2 * cores // len(self.devices)))
 
     def fixed_chunk(self, flops_per_step: float, bytes_per_seed: int) -> int | None:
         """The chunk size, or None where it follows the number of runs and the memory."""

@@ -70,9 +70,8 @@ class Program:
         """
         code = self.closed if calls_python(self.closed.jaxpr) else self._code
         key = (code, jax.tree.structure((self.arguments, self.outputs)), layout, tuple(per_run), hasty)
-        options = _options(layout.devices[0].platform, hasty)
         if key not in _executables:
-            _executables[key] = _compilers.submit(_compile, self._lower(layout, per_run), options)
+            _executables[key] = _compilers.submit(_compile, self._lower(layout, per_run), _options(layout, hasty))
         _executables.move_to_end(key)
         if len(_executables) > _KEPT_EXECUTABLES:
             _executables.popitem(last=False)
@@ -115,12 +114,17 @@ class Program:
         return jax.jit(function, out_shardings=runs).lower(*arguments)
 
 
-def _options(back_end: str, hasty: bool) -> dict[str, Any]:
-    if back_end != "cpu":
+def _options(layout: Layout, hasty: bool) -> dict[str, Any]:
+    if layout.devices[0].platform != "cpu":
         return {}
-    # With a run on each core, Eigen's kernels train a GRU and a CNN 20 to 50% faster than YNNPACK's on x86.
-    kernels = {"xla_cpu_experimental_ynn_fusion_type": ""} if platform.machine() in ("x86_64", "AMD64") else {}
-    return kernels | ({"xla_backend_optimization_level": 1} if hasty else {})
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1} if hasty else {}
+    if hasty or layout.chunk > 1:  # Every core has its own work, and sharing out such small operations costs a tenth.
+        options |= {"xla_cpu_multi_thread_eigen": False, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if platform.machine() in ("x86_64", "AMD64"):
+        # Eigen's kernels train a GRU and a CNN 20 to 50% faster than YNNPACK's, but for JAX 0.10's convolution.
+        kept = "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION" if jax.__version_info__ < (0, 11) else ""
+        options["xla_cpu_experimental_ynn_fusion_type"] = kept
+    return options
 
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Any:

@@ -23,11 +23,12 @@ from jbench.jaxprs import FACTORISATIONS
 
 _LAPACK = {*FACTORISATIONS, "triangular_solve"}
 _THIN_PATCH = 27
+_LARGE_SUM = 2**16
 Rule = Callable[[Any], Callable[..., Any] | None]
 
 
 def for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, with fast convolutions and one matrix a LAPACK call."""
+    """`function`, with fast convolutions and bias gradients, and one matrix a LAPACK call."""
     return _rewriting(function, _fast_and_safe)
 
 
@@ -81,9 +82,17 @@ def _call(eqn: Any) -> Callable[..., Any]:
 def _fast_and_safe(eqn: Any) -> Callable[..., Any] | None:
     if eqn.primitive.name == "conv_general_dilated":
         return partial(_convolve, eqn.params)
+    if eqn.primitive.name == "reduce_sum" and _is_bias_gradient(eqn.invars[0].aval, eqn.params["axes"]):
+        return lambda array: jnp.ones(array.size // array.shape[-1], array.dtype) @ lax.collapse(array, 0, -1)
     if eqn.primitive.name in _LAPACK and eqn.invars[0].aval.ndim > 2:
         return partial(_one_at_a_time, _call(eqn), eqn.invars[0].aval.ndim - 2)
     return None
+
+
+def _is_bias_gradient(array: Any, axes: tuple[int, ...]) -> bool:
+    """Whether a large sum keeps the channels alone. As a matmul, it is three times faster."""
+    leading = array.ndim > 2 and tuple(axes) == tuple(range(array.ndim - 1))
+    return leading and array.dtype == np.float32 and array.size >= _LARGE_SUM
 
 
 def _one_at_a_time(call: Callable[..., Any], batch_axes: int, *operands: Array) -> Any:

@@ -114,6 +114,19 @@ def test_rewritten_convolutions_keep_their_values_and_gradients(shape, options):
     }
 
 
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2), (0, 1, 3)])
+def test_large_sums_keep_their_values(axes):
+    array = np.random.default_rng(0).normal(size=(64, 8, 8, 16)).astype(np.float32)
+    total = for_cpu(lambda a: a.sum(axes))
+    np.testing.assert_allclose(jax.jit(total)(array), array.sum(axes, dtype=float), atol=2e-3)
+    assert ("dot_general" in str(jax.make_jaxpr(total)(array))) == (axes == (0, 1, 2))
+
+
+def test_a_convolutional_run_repeats_exactly():
+    scores = jb.sweep(replace(jb.load_track("vision"), epochs=1), jb.adam, RATES[:1], [3] * 6).test
+    assert np.isfinite(scores).all() and len(np.unique(scores)) == 1
+
+
 def test_no_batched_lapack_call_is_left_to_hang():
     def batched(f, *arguments):
         calls = [

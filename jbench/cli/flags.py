@@ -62,7 +62,7 @@ class Machine:
 
     chunk: Annotated[int | None, option("The runs that a device trains at once.", "N")] = None
     plan: Annotated[str, Option(metavar="auto|cpu|accelerator", help="Small chunks, or the widest vmap.")] = "auto"
-    threads: Annotated[int | None, option("The chunks in flight. By default one a core.", "N")] = None
+    threads: Annotated[int | None, option("The chunks in flight. By default two a core.", "N")] = None
 
 
 @dataclass
