@@ -68,6 +68,9 @@ class Reader:
         fits = {mark: digits.str.fullmatch(_number(mark)) for mark in ".,"}
         is_number = fits["."] | fits[","]
         if len(text) and not numbers_only and is_number.mean() <= 0.5:
+            if _measured(text):
+                problem = f"has a unit. Write the numbers alone, or pass --categories {name!r}."
+                raise self._error(name, is_number.idxmin(), problem)
             return self.categorical(name)
         if not is_number.all():
             way_out = "Correct it." if numbers_only else f"Correct or empty it, or pass --categories {name!r}."
@@ -149,6 +152,13 @@ class Reader:
 def _present(cells: pd.Series, missing: set[str]) -> pd.Series:
     lowered = cells.str.lower()
     return lowered[~lowered.isin(missing)]
+
+
+def _measured(text: pd.Series) -> bool:
+    """Whether these are many different numbers in a few units, which as categories would lose their order."""
+    sample = text.head(2000)
+    units = sample.str.extract(r"^[-+]?[\d.,]*\d ?([a-zµ°][a-z/²³]{0,7})$")[0]
+    return units.notna().mean() > 0.5 and units.nunique() <= 3 and sample.nunique() > 20
 
 
 def _bare(text: pd.Series) -> pd.Series:

@@ -70,6 +70,9 @@ def compare(
     first, second = checked(baseline, "baseline's scores"), checked(idea, "idea's scores")
     if len(first) != len(second) or len(first) < 2:
         raise JbenchError(f"There are {len(first)} and {len(second)} scores. Give the same number, at least 2.")
+    labels = [list(each.keys()) for each in (baseline, idea) if hasattr(each, "keys")]  # A pandas index.
+    if len(labels) == 2 and labels[0] != labels[1] and set(labels[0]) & set(labels[1]):
+        raise JbenchError("Scores pair by position, and these two indexes differ. Align them, as with sort_index().")
     check_margin(margin)
     if not 0 < alpha < 1:
         raise JbenchError(f"alpha lies between 0 and 1, not at {alpha}.")

@@ -1,6 +1,7 @@
 """A user's data file as a track."""
 
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,10 @@ def data_track(
     layout: str | None = None,
 ) -> Track:
     """A track from a CSV, TSV, Parquet, xlsx or `.npz` file. Its `notes` say what was read and what was assumed."""
+    if not isinstance(path, str | PathLike):
+        raise JbenchError(f"data_track takes a file's path, not a {type(path).__name__}. Save it as Parquet or .npz.")
     path = Path(path).expanduser()
+    drop, categories = ([names] if isinstance(names, str) else names for names in (drop, categories))
     ways = [(how, name) for how, name in (("split", split), ("group", group), ("time", time)) if name]
     if len(ways) > 1:
         raise JbenchError("Choose one of --split, --group and --time.")

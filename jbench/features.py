@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,7 +42,10 @@ def of_table(table: Table, target: str, by: tuple[str, str] | None, drop: Sequen
     if not known.all():
         words = [repr(cell) for cell in table.cells[target][~known].unique() if isinstance(cell, str) and cell]
         notes.append(f"Left out {np.sum(~known)} row(s) without a target, from line {table.cells.index[~known][0]}.")
-        notes += [f"If {', '.join(words)} is a class and not a gap, pass --categories {target!r}."] * bool(words)
+        hint = f"If {', '.join(words)} is a class and not a gap, pass --categories {target!r}."
+        if words and table.cells[target][known].nunique() == 1:
+            raise JbenchError(f"{table.name}: the target {target!r} has one value only. {hint}")
+        notes += [hint] * bool(words)
         table.cells = table.cells[known]
     reader = Reader(table, **reading)
     y, reserved = _finite(reader.column(target), table), {target, *map(table.find, drop)}
@@ -52,6 +54,10 @@ def of_table(table: Table, target: str, by: tuple[str, str] | None, drop: Sequen
     columns, warnings = [], []
     left_out = [f"{name!r} (as asked)" for name in map(table.find, drop)]
     inputs = [_finite(reader.column(name), table) for name in table.cells if name not in reserved]
+    if _ends_in_totals([y, *inputs]):
+        notes.append(f"Left out line {table.cells.index[-1]}, which holds the totals of the rows above.")
+        table.cells = table.cells.iloc[:-1]
+        return of_table(table, target, by, drop, **reading)
     for column in (each for each in (y, *inputs) if each.merged):
         warnings.append(
             f"In {column.name!r}, spellings such as {', '.join(sorted(column.merged, key=fold)[:2])} were read as one. "
@@ -71,7 +77,7 @@ def of_table(table: Table, target: str, by: tuple[str, str] | None, drop: Sequen
             warnings.append(f"The column {column.name!r} copies the target. Leave it out with --drop.")
         if len(column.levels) > MAX_LEVELS:
             notes.append(f"{column.name!r} has {len(column.levels)} levels: all but the commonest {MAX_LEVELS} merged.")
-    kinds = ", ".join(f"{n} {kind}" for kind, n in Counter(column.kind for column in columns).items())
+    kinds = ", ".join(_counted(kind, columns) for kind in dict.fromkeys(column.kind for column in columns))
     gaps = sum(int(np.isnan(column.values).sum()) for column in columns)
     shape = f"{len(y.values):,} rows and {table.cells.shape[1]} columns"
     notes.insert(0, f"Read {shape} from {table.name}. Inputs: {kinds}; {gaps:,} missing cells.")
@@ -145,6 +151,11 @@ def _load(path: Path) -> dict[str, NDArray[Any]]:
     raise JbenchError(f"{path.name} unpacks to more than the limit of 2 GiB. Take a sample.")
 
 
+def _counted(kind: str, columns: list[Column]) -> str:
+    names = [repr(column.name) for column in columns if column.kind == kind]
+    return f"{len(names)} {kind}" + f" ({', '.join(names)})" * (len(names) <= 4)
+
+
 def _finite(column: Column, table: Table) -> Column:
     if (infinite := np.isinf(column.values)).any():
         line = table.cells.index[infinite][0]
@@ -166,6 +177,13 @@ def _splitting(reader: Reader, how: str, name: str) -> NDArray[Any]:
     for level in set(column.levels) - set(_SPLIT_NAMES):
         raise JbenchError(f"{table.name}: {name!r} holds {level!r}. --split needs train, validation or test.")
     return np.array([_SPLIT_NAMES[level] for level in column.levels])[column.values.astype(int)]
+
+
+def _ends_in_totals(columns: list[Column]) -> bool:
+    """Whether most numbers in the last row are their column's sum, whatever the row is called."""
+    numbers = [each.values for each in columns if each.kind == "number" and not np.isnan(each.values[-1])]
+    sums = [np.sum(np.abs(v) > 0) > 10 and np.isclose(v[-1], np.nansum(v[:-1]), 1e-3, 0) and v[-1] for v in numbers]
+    return sum(map(bool, sums)) > len(numbers) / 2
 
 
 def _identifies(column: Column) -> bool:

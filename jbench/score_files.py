@@ -1,5 +1,6 @@
 """Paired scores from a table that any framework wrote: one column an arm (wide), or one row a run (long)."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,17 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jbench.columns import Reader
-from jbench.comparison import penalised
+from jbench.comparison import penalised, std
 from jbench.errors import JbenchError, choose, unknown
 from jbench.tables import Table, fold, read_table
 
 _SEED_NAMES = ("seed", "seeds", "random seed", "seed id", "random state", "fold", "run", "run id", "trial")
+_HIGHER = re.compile(
+    r"(?<![a-z])(acc|accuracy|auc|auroc|f1|precision|recall|reward|return|bleu|m?iou|psnr|r2)(?![a-z])"
+)
 
 
 class Paired(NamedTuple):
     baseline: NDArray[Any]
     idea: NDArray[Any]
     notes: list[str]
+    warnings: list[str]
 
 
 def read_scores(
@@ -47,9 +52,9 @@ def read_scores(
         percent = [table.cells[table.find(name)].astype(str).str.endswith("%").any() for name in (baseline, idea)]
         if percent[0] != percent[1]:
             raise JbenchError(f"{table.name}: only one of {baseline!r} and {idea!r} is in percent. Write both alike.")
-        arms = [_by_seed(table, seeds, values, "the table") for values in columns]
+        arms, title = [_by_seed(table, seeds, values, "the table") for values in columns], idea
     else:
-        arms = _long(reader, (baseline, idea), by, seeds, score)
+        arms, title = _long(reader, (baseline, idea), by, seeds, score)
     for name, own, other in ((baseline, *arms), (idea, *arms[::-1])):
         if missing := [seed for seed in other if seed not in own]:
             raise JbenchError(
@@ -67,9 +72,28 @@ def read_scores(
     first, second = penalised(scores, None, lower_is_better)
     with np.errstate(over="ignore"):  # Scores printed from float32 carry its rounding, and ties must survive that.
         single = all((each.astype(np.float32) == each).all() and (each * 2**12 % 1).any() for each in (first, second))
-    return (
-        Paired(first.astype(np.float32), second.astype(np.float32), notes) if single else Paired(first, second, notes)
-    )
+    warnings = _doubts(first, second, numbered=by is not None)
+    if lower_is_better and _HIGHER.search(fold(title)):
+        warnings.append(f"Lower was taken as better. If higher is better for {title!r}, pass --higher-is-better.")
+    dtype = np.float32 if single else float
+    return Paired(first.astype(dtype), second.astype(dtype), notes, warnings)
+
+
+def _doubts(first: NDArray[Any], second: NDArray[Any], numbered: bool) -> list[str]:
+    """What may be a slip in the table, and may also be true."""
+
+    def summarises(scores: NDArray[Any], row: int) -> bool:
+        above = scores[:row]
+        return min(abs(scores[row] - above.mean()), abs(scores[row] - above.sum())) < 0.1 * std(above)
+
+    found = []
+    last_rows = range(max(3, len(first) - 2), len(first))
+    if not numbered and any(summarises(first, row) and summarises(second, row) for row in last_rows):
+        found.append("One of the last two rows looks like the mean or sum of those above. If it is, remove it.")
+    small, large = sorted((first, second), key=np.max)
+    if small.min() >= 0 and small.max() <= 1 < large.min() and 70 * small.mean() < large.mean() < 140 * small.mean():
+        found.append("One arm's scores are about 100 times the other's. If they are percentages, write both alike.")
+    return found
 
 
 def _seeds(table: Table, column: str | None) -> NDArray[Any]:
@@ -80,9 +104,10 @@ def _seeds(table: Table, column: str | None) -> NDArray[Any]:
         raise JbenchError(
             f"{table.name}, line {(labels == '').idxmax()}: {column!r} is empty. Give every row its seed."
         )
-    worded = ~labels.str.contains(r"\d")
-    if 0 < worded.mean() < 0.5:
-        line = worded.idxmax()
+    for odd in (~labels.str.contains(r"\d"), ~labels.str.fullmatch(r"(?i)(seed|run|fold|trial|s)?[ _#-]*\d+")):
+        if not 0 < odd.mean() < 0.5:
+            continue
+        line = odd.idxmax()
         raise JbenchError(
             f"{table.name}, line {line}: {labels[line]!r} is not a seed like the others. Remove that row."
         )
@@ -91,7 +116,8 @@ def _seeds(table: Table, column: str | None) -> NDArray[Any]:
 
 def _long(
     reader: Reader, names: tuple[str, str], by: str | None, seeds: NDArray[Any], score: str | None
-) -> list[dict[str, float]]:
+) -> tuple[list[dict[str, float]], str]:
+    """Each arm's scores by seed, and the name of their column."""
     table = reader.table
     folded = {name: cells.astype("string").fillna("").map(fold) for name, cells in table.cells.items() if name != by}
     holders = [name for name, cells in folded.items() if {*map(fold, names)} <= set(cells)]
@@ -108,6 +134,8 @@ def _long(
                 f"{table.name}: {names[0]!r} and {names[1]!r} must be two columns, or two values of exactly one column."
             )
         )
+    if by is None and (folded[holders[0]] == fold(names[0])).sum() == 1:
+        raise JbenchError(f"{table.name} has one row for each arm. Transpose it, so that each seed has a row.")
     if by is None:
         raise JbenchError(
             f"{table.name} has a row for each run, and no column 'seed' to pair by. Name it with --seed-column."
@@ -119,9 +147,11 @@ def _long(
         raise JbenchError(
             f"{table.name}: the score could be any of {_listed(others) or 'no columns'}. Name it with --score."
         )
-    values = reader.column(table.find(score or (named or others)[0]), numbers_only=True).values
+    title = table.find(score or (named or others)[0])
+    values = reader.column(title, numbers_only=True).values
     chosen = [(folded[holders[0]] == fold(name)).to_numpy() for name in names]
-    return [_by_seed(table, seeds[rows], values[rows], repr(name)) for rows, name in zip(chosen, names, strict=True)]
+    arms = [_by_seed(table, seeds[rows], values[rows], repr(name)) for rows, name in zip(chosen, names, strict=True)]
+    return arms, title
 
 
 def _by_seed(table: Table, seeds: NDArray[Any], values: NDArray[Any], where: str) -> dict[str, float]:

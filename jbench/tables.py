@@ -21,9 +21,12 @@ MAX_ROWS = 2_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 50_000_000
 _SUMMARY = re.compile(
-    r"(grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|std|stdev|sd|min|max|count|sem", re.IGNORECASE
+    r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|median|std|stdev|sd|min|max|count|sem)"
+    r"\.?( ?[(\[@±].*| (of|over|across) .*)?",
+    re.IGNORECASE,
 )
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_RULE = re.compile(r" *(:-|---)[-: ]*")  # Under the header of a Markdown table.
 Line = tuple[int, list[str]]
 
 
@@ -190,11 +193,8 @@ def _data_lines(header: list[str], body: list[Line], notes: list[str]) -> list[L
 
     def other(row: list[str]) -> bool:
         comment = row[0].startswith(("# ", "##")) and _filled(row) < _filled(header)
-        return (
-            comment
-            or row[0].startswith("```")
-            or (row[0].strip() == header[0] and [cell.strip() for cell in row] == header)
-        )
+        markdown = row[0].startswith("```") or (row is body[0][1] and bool(_RULE.fullmatch("".join(row))))
+        return comment or markdown or (row[0].strip() == header[0] and [cell.strip() for cell in row] == header)
 
     left_out = [number for number, row in body if other(row)]
     kept = [line for line in body if not other(line[1])] if left_out else list(body)

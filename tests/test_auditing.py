@@ -28,8 +28,10 @@ ARMS = ("--baseline", "adam", "--idea", "mine")
         "\ufeffResults\n\n" + WIDE.to_csv(index=False, sep=";", decimal=",").upper() + "Mean;1,0;0,9\n",
         LONG.rename(columns={"seed": "fold"}).to_csv(index=False),
         LONG.assign(remarks="fine").to_csv(sep="\t"),
+        WIDE.to_csv(index=False) + "Mean (n=10),1.0,0.9\n",
+        "| seed | adam | mine |\n|---|--:|--:|\n" + "".join(f"| {s:g} | {a} | {b} |\n" for s, a, b in WIDE.values),
     ],
-    ids=["wide", "no seeds", "typed", "long", "long with an index"],
+    ids=["wide", "no seeds", "typed", "long", "long with an index", "a counted mean", "Markdown"],
 )
 def test_compare_agrees_with_scipy(content):
     result = cli_json("compare", write("scores.csv", content), *ARMS)
@@ -47,12 +49,35 @@ def test_compare_agrees_with_scipy(content):
         (WIDE.rename(columns={"mine": "mien"}), "nearest: mien"),
         (WIDE.assign(mine="90%"), "in percent"),
         (pd.concat([WIDE, WIDE[:1].assign(seed="Mittelwert")]), "not a seed"),
+        (pd.concat([WIDE, WIDE[:1].assign(seed="all 10")]), "not a seed"),
+        (WIDE.drop(columns="seed").T.add_prefix("s").reset_index(names="arm"), "Transpose"),
         (LONG.assign(minutes=1.5), "--score"),
         (LONG.drop(columns="seed"), "--seed-column"),
     ],
 )
 def test_compare_names_what_is_wrong(table, message):
     assert message in cli("compare", write("scores.csv", table.to_csv(index=False)), *ARMS, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("table", "warning"),
+    [
+        (pd.concat([WIDE, WIDE.mean().to_frame().T]).drop(columns="seed"), "the mean or sum"),
+        (LONG.rename(columns={"loss": "test_acc"}), "--higher-is-better"),
+        (WIDE.assign(adam=WIDE.adam / 2, mine=WIDE.mine * 50), "100 times"),
+    ],
+)
+def test_compare_warns_of_a_likely_slip(table, warning):
+    for each, warned in ((table, True), (WIDE.drop(columns="seed"), False)):
+        warnings = cli_json("compare", write("scores.csv", each.to_csv(index=False)), *ARMS)["warnings"]
+        assert (warning in " ".join(warnings)) == warned
+
+
+def test_series_in_another_order_are_not_paired():
+    with pytest.raises(jb.JbenchError, match="indexes differ"):
+        jb.compare(WIDE.adam, WIDE.mine.sort_values())
+    halves = WIDE.melt("seed").value
+    assert jb.compare(halves[:10], halves[10:]) == jb.compare(WIDE.adam, WIDE.mine)
 
 
 def test_compare_can_count_a_missing_score_as_the_worst_and_starts_no_trainer():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from support import cli, cli_json, scores
@@ -52,6 +53,7 @@ SAVED = {
     "padded title": "Prices;;;;;\n;;;;;\n" + text(sep=";"),
     "empty rows": text().replace("\n", "\n\n,,,,,\n"),
     "total and remark": text() + "Total,31,,,,250\nSource: our own survey\n",
+    "totals without a label": text(pd.concat([frame(), frame().sum(numeric_only=True).round(2).to_frame().T])),
     "a cell of two lines": text().replace("São Paulo, SP", "São Paulo,\nSP"),
     "N/A": text(na_rep="N/A"),
     "question marks": text(na_rep="?"),
@@ -89,6 +91,8 @@ def with_cell(column, value, row=5):
         (with_cell("dose", "0.3 mg"), "line 7, column 'dose'"),
         (with_cell("dose", "0,3"), "line 7.*decimal mark"),
         (with_cell("dose", "inf"), "line 7.*infinite"),
+        (text(frame().assign(dose=frame().dose.map("{} mg".format))), "line 2.*has a unit"),
+        (text(frame().assign(Price=["+", "-"] * 30)), "--categories 'Price'"),
         (with_cell("day", "soon"), "line 7.*not a date"),
         (text(frame().assign(day="01/02/2024")), "day first or month first"),
         ("a;price\n" + "1,234;2,345\n" * 30, "--decimal"),
@@ -124,6 +128,13 @@ def test_the_task_is_assumed_or_chosen():
     graded = text(frame().assign(Price=np.arange(60) % 3))
     assert read(graded).model.outputs == 3 and read(graded, task="regression").model.outputs == 1
     assert not read(text(), target="city", metric="accuracy").lower_is_better
+
+
+def test_a_model_needs_a_logit_for_each_class():
+    binary = jb.arm()(lambda model: jb.Recipe(jb.models.MLP(1), optax.adam(0.01)))
+    with pytest.raises(jb.JbenchError, match=r"1 output.*3 classes"):
+        jb.fit(read(text(), target="city", drop="day"), binary, {}, 0)
+    np.testing.assert_array_equal(jb.losses.accuracy(np.zeros((2, 1)), np.arange(2)), [1, np.nan])
 
 
 def test_merged_spellings_draw_a_warning_and_can_be_kept_apart():

@@ -46,6 +46,7 @@ def compare(
     )
     result = comparison.compare(read.baseline, read.idea, lower, margin=margin)
     data = result.to_dict() | {"practical_verdict": result.practical_verdict, "notes": read.notes}
+    data["warnings"] = result.warnings + read.warnings
     return Result(data, terminal.comparison(data, baseline, idea))
 
 
