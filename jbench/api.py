@@ -72,6 +72,8 @@ def benchmark(
     `out` is a folder for `report.json` and `report.html`. `cache=False` neither reads nor writes the cache folder.
     Where the baseline is no better than a constant, the report's verdicts are None.
     """
+    if isinstance(idea, Arm):
+        raise JbenchError(f"{idea.name} is an arm. Pass jbench.Idea(track, {idea.name}).")
     plan = _plan(plan, chunk)
     flags: dict[str, Any] = {"epochs": epochs, "seeds": seeds, "seed": seed, "protocol": protocol, "margin": margin}
     request = Request(str(idea), track and str(track), chunk=plan.chunk, plan=plan.kind, **flags)  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """An exception as a short message that points into the user's own file."""
 
+import os
 import sysconfig
 import traceback
 from pathlib import Path
@@ -14,6 +15,8 @@ _LINES = 6
 
 
 def explain(error: BaseException) -> str:
+    if os.environ.get("JBENCH_TRACEBACK"):
+        return "".join(traceback.format_exception(error)).rstrip()
     if isinstance(error, SyntaxError):
         return f"{error.filename}, line {error.lineno}\n    {(error.text or '').strip()}\nSyntaxError: {error.msg}"
     text = "\n".join(str(error).strip().splitlines()[:_LINES])

@@ -67,6 +67,10 @@ def _checks(idea: Idea, track: Track, seeds: int, plan: Plan, estimate: dict[str
         yield Check("effect", "fail", f"the candidate changes nothing: it trains exactly like the {others[0]} arm")
     else:
         yield Check("effect", "pass", "the candidate trains differently from the baseline")
+    for role, scores in tried.items():
+        if arms[role].ranges and np.array_equal(*scores.train_curve) and np.ptp(scores.test) == 0:
+            names = " and ".join(arms[role].ranges)
+            yield Check("tuning", "warn", f"the {role} arm trains alike at two values of {names}. Does it use them?")
     if "off" in tried and _alike(tried["off"], tried["baseline"], 1e-3):
         yield Check("off", "pass", "switched off, the candidate equals the baseline")
     elif "off" in tried:

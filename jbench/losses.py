@@ -26,9 +26,10 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
 
 
 def accuracy(logits: Array, labels: Array) -> Array:
-    """One where the largest logit is the label's. Higher is better."""
+    """One where the largest logit is the label's. Higher is better. A label that has no logit gives NaN."""
     _check_labels(logits, labels)
-    return (jnp.argmax(logits, -1) == labels).astype(jnp.float32).reshape(len(labels), -1).mean(1)
+    hits = (jnp.argmax(logits, -1) == labels).astype(jnp.float32)
+    return jnp.where(labels < logits.shape[-1], hits, jnp.nan).reshape(len(labels), -1).mean(1)
 
 
 def _residual(prediction: Array, target: Array) -> Array:

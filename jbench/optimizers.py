@@ -74,7 +74,12 @@ class Optimizer:
         extras = dict(zip(_EXTRAS, offered, strict=True))
         while True:
             try:
-                return self._transform.update(grads, state, params, **{name: extras[name] for name in self._extras})
+                steps, new = self._transform.update(grads, state, params, **{key: extras[key] for key in self._extras})
+                return steps, new
+            except ValueError as error:
+                if "values to unpack" not in str(error):
+                    raise
+                raise JbenchError(f"{error}. Each transform's update must return (updates, state).") from error
             except TypeError as error:
                 refused = [name for name in self._extras if f"'{name}'" in str(error)]
                 if not (refused and _REFUSAL.search(str(error))):

@@ -37,6 +37,7 @@ class Line(NamedTuple):
     centre: float
     bracketed: bool
     knee: float | None = None
+    idle: bool = False
 
 
 @dataclass
@@ -87,6 +88,11 @@ def pilot(runner: Runner, arm: Arm, seeds: Sequence[int]) -> Tuning:
         for name, line in lines.items()
         if not line.bracketed
     ]
+    tuning.warnings += [
+        f"every {name} gave the same scores, so tuning it did nothing. Check that the recipe uses it"
+        for name, line in lines.items()
+        if line.idle
+    ]
     return tuning
 
 
@@ -134,11 +140,10 @@ def _line(axis: Range, losses: Callable[[Iterable[float]], NDArray[Any]]) -> Lin
     lowest = min(ranks(fine))
     if math.isinf(lowest[1]):
         return Line(lowest, math.sqrt(axis.low * axis.high), True)
-    centre, bracketed = _soft_minimum(fine, losses(map(value, fine))), len(tied) == len(coarse) or low < best < high
-    knee = None
+    centre, idle, knee = _soft_minimum(fine, losses(map(value, fine))), len(tied) == len(coarse) > 1, None
     if worse and not worse[0] < best < worse[-1]:
         knee = value(worse[0] - 2 if best < worse[0] else worse[-1] + 2)
-    return Line(lowest, value(centre), bracketed, knee)
+    return Line(lowest, value(centre), idle or low < best < high, knee, idle)
 
 
 def _clearly_worse(losses: NDArray[Any], best: int) -> list[int]:

@@ -28,6 +28,8 @@ class Report(Mapping[str, Any]):
     def load(cls, path: str | Path) -> "Report":
         """Open a report of version 1 or 2, or the run folder that holds one. Text around the JSON is passed over."""
         path = Path(path) / "report.json" if Path(path).is_dir() else Path(path)
+        if not path.is_file() and path.with_name("screen.json").is_file():
+            raise JbenchError(f"{path.parent} holds a screen. Name the folder of one of its runs.")
         if not path.is_file():
             raise JbenchError(f"There is no report at {path}. Name a report file, or the folder of a run.")
         if path.stat().st_size > MAX_BYTES:
@@ -68,6 +70,7 @@ class Report(Mapping[str, Any]):
 
     def scores(self, role: str) -> list[float]:
         """The test score of each seed, for "baseline", "idea" or "off"."""
+        choose("arm", role, dict.fromkeys(("baseline", "idea", "off")))
         scores = self.arms().get(role, {}).get("per_seed")
         if not isinstance(scores, list) or not all(type(score) in (int, float) for score in scores):
             raise JbenchError(f"The report has no list of numbers at {role}.per_seed, so there is nothing to go by.")

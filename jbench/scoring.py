@@ -1,5 +1,6 @@
 """From predictions to one number, with the shape checks that keep it from being silently wrong."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from typing import Any
@@ -10,9 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from jax.extend.core import Var
 
+from jbench import losses
 from jbench.errors import JbenchError
 from jbench.jaxprs import downstream, equations
+from jbench.models import CNN, MLP, Recurrent
 from jbench.specs import Pair, Score, Splits, Track, count, rows
 
 # A prime that no other axis is likely to have, so that the axis of examples can be told from the rest.
@@ -65,8 +69,8 @@ def constant_score(track: Track, splits: Splits, like: Any) -> Array:
         return (optax.apply_updates(constant, steps), state), (loss, constant)
 
     first = jax.tree.map(start, jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), like))
-    _, (losses, constants) = lax.scan(step, (first, rprop.init(first)), length=_CONSTANT_STEPS)
-    best = rows(constants, jnp.nanargmin(losses))
+    _, (values, constants) = lax.scan(step, (first, rprop.init(first)), length=_CONSTANT_STEPS)
+    best = rows(constants, jnp.nanargmin(values))
     return _score(track, lambda x: repeated(best, x), splits.test)
 
 
@@ -75,10 +79,33 @@ def check_shapes(track: Track, prediction: Any, target: Any) -> None:
     if any(leaf.shape[:1] != (count(target),) for leaf in jax.tree.leaves(prediction)):
         shapes = jax.tree.map(jnp.shape, prediction)
         raise JbenchError(f"The model turned {count(target)} examples into the shape {shapes}. Keep one row each.")
+    classifies = track.loss is losses.cross_entropy and isinstance(track.model, MLP | CNN | Recurrent)
+    if classifies and (logits := jnp.shape(prediction)[-1]) < track.model.outputs:
+        raise JbenchError(
+            f"The model gives {logits} output(s), and the target has {track.model.outputs} classes. "
+            "Give it one for each class: the track's model has that number as model.outputs."
+        )
     for role, function in (("loss", track.loss), ("metric", track.metric)):
         if function is not None:
             jax.eval_shape(function, prediction, target)  # Its own complaints should name the real shapes.
             _check_function(role, function, *jax.tree.map(_marked, (prediction, target)))
+
+
+def check_penalty(penalty: Callable[[Any, Any], Any], params: Any, target: Any) -> None:
+    """Refuse a `penalty(params, y)` that broadcasts predictions against targets, as (n,) against (n, 1)."""
+    n, weights = count(target), len(jax.tree.leaves(params))
+    if n == 1 or not any(y.size == n and jnp.issubdtype(y.dtype, jnp.floating) for y in jax.tree.leaves(target)):
+        return
+    jaxpr = jax.make_jaxpr(penalty)(params, target).jaxpr
+    learned, given = downstream(jaxpr, jaxpr.invars[:weights]), downstream(jaxpr, jaxpr.invars[weights:])
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name != "dot_general" and [var.aval.shape for var in eqn.outvars] == [(n, n)]:
+            thin = {var for var in eqn.invars if isinstance(var, Var) and getattr(var.aval, "size", 0) == n}
+            if thin & (learned - given) and thin & (given - learned):
+                raise JbenchError(
+                    "The penalty broadcasts n predictions against n targets into the shape (n, n). Give them the same "
+                    "shape or, if all pairs are meant, spell that out with jnp.broadcast_to."
+                )
 
 
 def _marked(leaf: Any) -> jax.ShapeDtypeStruct:

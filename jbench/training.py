@@ -14,7 +14,7 @@ from jbench.errors import JbenchError
 from jbench.network import Net, Variables, initialise
 from jbench.optimizers import Optimizer, wants_per_example
 from jbench.rewrites import for_cpu, unbatchable_lapack
-from jbench.scoring import check_shapes, score
+from jbench.scoring import check_penalty, check_shapes, score
 from jbench.specs import Arm, Pair, Recipe, Splits, Track, count, rows
 
 
@@ -98,11 +98,13 @@ def objective(track: Track, recipe: Recipe, net: Net, batch: Pair) -> tuple[Arra
     prediction, state = net.advance(x)
     check_shapes(track, prediction, y)
     loss = jnp.mean(track.loss(prediction, y))
-    if recipe.penalty is None:
+    if (term := recipe.penalty) is None:
         return loss, (loss, state)
-    penalty = jnp.asarray(recipe.penalty(net, x, y))
-    if penalty.shape not in ((), (count(y),)):
-        raise JbenchError(f"A penalty returns a scalar, or one value an example, not the shape {penalty.shape}.")
+    penalty = term(net, x, y)
+    if penalty is None or jnp.shape(penalty) not in ((), (count(y),)):
+        found = None if penalty is None else f"the shape {jnp.shape(penalty)}"
+        raise JbenchError(f"A penalty returns a scalar, or one value an example, not {found}.")
+    check_penalty(lambda params, y: term(net.with_params(params), x, y), net.params, y)
     return loss + jnp.mean(penalty), (loss, state)
 
 

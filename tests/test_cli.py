@@ -101,6 +101,29 @@ def test_check_finds_an_unsound_idea(recipe, failing):
     assert [each["name"] for each in checks if each["status"] == "fail"] == [failing]
 
 
+@pytest.mark.parametrize(
+    ("recipe", "message"),
+    [
+        ("optax.adam(lr), lambda net, x, y: None", "not None"),
+        ("optax.adam(lr), lambda net, x, y: abs(net(x).squeeze() - y).mean()", "broadcasts n predictions"),
+        ("optax.chain(optax.identity()._replace(update=lambda g, *_: [g]), optax.adam(lr))", "(updates, state)"),
+    ],
+)
+def test_a_slip_in_a_recipe_is_named(recipe, message, monkeypatch):
+    file = idea_file(optimizer=recipe)
+    detail = cli_json("check", file, code=1)["checks"][0]["detail"]
+    assert message in detail and "Traceback" not in detail
+    monkeypatch.setenv("JBENCH_TRACEBACK", "1")
+    assert "Traceback" in cli_json("check", file, code=1)["checks"][0]["detail"]
+
+
+def test_a_range_that_the_recipe_ignores_is_a_warning():
+    file = idea_file(optimizer="optax.adam(0.01), lambda net, x, y: ((y - y.T - (net(x) - net(x).T)) ** 2).mean()")
+    assert [each["name"] for each in cli_json("check", file)["checks"] if each["status"] == "warn"] == ["tuning"]
+    warnings = cli_json("run", file, "--seeds", 6)["warnings"]
+    assert [text.split(",")[0] for text in warnings if "every lr gave the same scores" in text] == ["For the idea arm"]
+
+
 def test_a_screen_goes_on_past_crashes_and_hangs_and_resumes():
     weak = write(
         "weak.py",

@@ -48,6 +48,15 @@ def report():
     return jb.benchmark(jb.Idea(TINY, fragile, probes=[fits], name=NAMES[0]), 8, cache=False)
 
 
+def test_an_invalid_experiment_gets_a_page_and_no_paper(report):
+    data = report.to_dict()
+    data["bench_report"]["invalid"] = "The baseline is no better than a constant."
+    jb.Report(data).save("run/report.json")
+    assert "no better than a constant" in cli("report", "run", "--paper", code=3).stderr
+    cli("report", "run")
+    assert sorted(os.listdir("run")) == ["report.html", "report.json"]
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_users_text_stays_text(report, name):
     data = report.to_dict()

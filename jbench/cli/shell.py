@@ -3,7 +3,6 @@
 import functools
 import inspect
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -40,8 +39,6 @@ def command(function: Callable[..., Result | None]) -> Callable[..., None]:
                 built = {name: groups[name](**{key: flags.pop(key) for key in keys}) for name, keys in members.items()}  # type: ignore[operator]
                 result = function(**flags, **built)
         except Exception as error:
-            if os.environ.get("JBENCH_TRACEBACK"):
-                raise
             result = Result({"error": explain(error)}, "", getattr(error, "exit_code", 2), f"Error: {explain(error)}")
         if result is None:
             return

@@ -4,6 +4,7 @@ import csv
 import io
 
 from jbench import wording
+from jbench.errors import InvalidExperiment
 from jbench.rendering import figures
 from jbench.rendering.text import latex, markdown, spreadsheet
 from jbench.rendering.view import View
@@ -13,6 +14,8 @@ from jbench.verdicts import DRAWS, EXACT_PAIRS
 
 def paper_files(report: Report) -> dict[str, str | bytes]:
     view = View(report)
+    if invalid := view.bench.get("invalid"):
+        raise InvalidExperiment(f"This experiment has no verdict to publish. {invalid}")
     return {
         "figure.pdf": figures.render(list(figures.panels(view).values()), "pdf"),
         "table.tex": _latex_table(view),
