@@ -40,14 +40,17 @@ def false_verdicts(counts: list[Any], *results: dict[str, Any]) -> str:
 
 def rates(part: str, *arguments: object) -> None:
     """`studies` beside `classic`, on one track."""
-    experiments, seeds = (100, "16") if part == "recurrent" else (400, "8,16,64")
-    command = ("calibrate", *arguments, "--seeds", seeds, "--experiments")
-    studies = jbench(*command, experiments, *["--rate-only"] * (part != "tabular"))
+    command = ("calibrate", *arguments, "--seeds", "16" if part == "recurrent" else "8,16,64", "--experiments")
+    studies = jbench(*command, 400, *["--rate-only"] * (part != "tabular"))
     classic = jbench(*command, 40, "--rate-only", "--protocol", "classic")
     counts = list(grouped(studies["placebos"], "seeds"))
     planted = [
         [f"{effect:g}% {label}", *shares(cells, value, counts)]
-        for value, label in (("power", "found"), ("coverage", "covered"))
+        for value, label in (
+            ("power", "found"),
+            ("coverage_pct", "covered in percent"),
+            ("coverage", "covered in units"),
+        )
         for effect, cells in grouped(studies["planted"], "effect_pct").items()
     ]
     gains = table(["planted gain", *(f"{n} seeds" for n in counts)], planted)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -134,16 +135,17 @@ def _decide(scores: Scored, rule: Design, lower_is_better: bool) -> Comparison:
 
 def _planted(scored: list[Blocks], effect: float, rule: Design, lower_is_better: bool) -> dict[str, Any]:
     share = effect / 100 * (-1 if lower_is_better else 1)
-    truth = share * np.nanmean(np.abs([scores[0] for blocks in scored for scores in blocks]))
+    in_units = share * np.nanmean(np.abs([scores[0] for blocks in scored for scores in blocks]))
     found = [[_decide([a, b + share * np.abs(b), c], rule, lower_is_better) for a, b, c in blocks] for blocks in scored]
 
-    def covers(each: Comparison) -> bool:
-        return each.ci_low is None or each.ci_high is None or each.ci_low <= truth <= each.ci_high
+    def covered(truth: float, ends: Callable[[Comparison], tuple[Any, Any]]) -> dict[str, Any]:
+        return rate([[None in (low, high) or low <= truth <= high for low, high in map(ends, row)] for row in found])
 
     return {
         "effect_pct": effect,
         "seeds": rule.seeds,
         "power": rate([[each.verdict == BETTER for each in row] for row in found]),
-        "coverage": rate([list(map(covers, row)) for row in found]),
+        "coverage": covered(in_units, attrgetter("ci_low", "ci_high")),
+        "coverage_pct": covered(100 * share, attrgetter("ci_low_pct", "ci_high_pct")),
         "mean_seeds": float(np.mean([each.n_pairs for row in found for each in row])),
     }

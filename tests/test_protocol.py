@@ -83,7 +83,7 @@ def test_placebos_are_rarely_significant_and_planted_effects_are_found():
     rates = [row["false_positive"] for row in result["placebos"] if row["placebo"] == "learning rate in disguise"]
     assert [rate["of"] for rate in rates] == [36, 18]
     assert all(stats.binomtest(rate["hits"], rate["of"], 0.05, "greater").pvalue > 0.01 for rate in rates)
-    assert result["planted"][1]["power"]["rate"] > 0.8 and result["planted"][1]["coverage"]["rate"] > 0.8
+    assert all(result["planted"][1][key]["rate"] > 0.8 for key in ("power", "coverage", "coverage_pct"))
 
 
 def test_calibrate_exposes_the_classic_protocol(tmp_path):

@@ -112,7 +112,7 @@ def screen(data: Json, folder: Path) -> str:
 def calibration(data: Json) -> str:
     wrong = [[r["placebo"], r["seeds"], r["experiments"], wording.share(r["false_positive"])] for r in data["placebos"]]
     found = [
-        [f"{r['effect_pct']:g}%", r["seeds"], wording.share(r["power"]), wording.share(r["coverage"])]
+        [f"{r['effect_pct']:g}%", r["seeds"], *(wording.share(r[key]) for key in ("power", "coverage_pct", "coverage"))]
         for r in data["planted"]
     ]
     return _lines(
@@ -120,7 +120,7 @@ def calibration(data: Json) -> str:
             f"{data['protocol']} on {data['track']}, {data['experiments']} experiments. The aim is 5% false positives."
         ),
         _table(["placebo", "seeds", "experiments", "false positives (95% interval)"], wrong),
-        _table(["planted gain", "seeds", "power", "interval covers it"], found),
+        _table(["planted gain", "seeds", "power", "covered in percent", "covered in units"], found),
     )
 
 
