@@ -1,4 +1,4 @@
-"""The error rates in docs/calibration.md. About an hour on 2 cores, and it resumes if it is stopped."""
+"""The error rates in docs/calibration.md. Over an hour on 2 cores, and it resumes if it is stopped."""
 
 import argparse
 import tempfile
