@@ -63,7 +63,7 @@ class Dispatcher:
         layout, call = self._compiled(job, len(todo))
         firsts = range(0, len(todo), layout.width)
         in_flight = min(self.plan.workers, len(firsts))
-        x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        x64 = jax.config.values["jax_enable_x64"]
 
         def compute(first: int) -> int:
             rows = todo[first : first + layout.width]

@@ -86,7 +86,8 @@ class Program:
         return hashlib.sha256(lowered.as_text().encode()).hexdigest()
 
     def _constant_shapes(self) -> list[jax.ShapeDtypeStruct]:
-        return [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in self.closed.jaxpr.constvars]
+        constants: Sequence[Any] = self.closed.jaxpr.constvars
+        return [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in constants]
 
     def _evaluate(self, constants: Any, *arguments: Any) -> Any:
         leaves = jax.core.eval_jaxpr(self.closed.jaxpr, constants, *jax.tree.leaves(arguments))

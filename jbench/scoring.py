@@ -96,7 +96,7 @@ def check_penalty(penalty: Callable[[Any, Any], Any], params: Any, target: Any) 
     n, weights = count(target), len(jax.tree.leaves(params))
     if n == 1 or not any(y.size == n and jnp.issubdtype(y.dtype, jnp.floating) for y in jax.tree.leaves(target)):
         return
-    jaxpr = jax.make_jaxpr(penalty)(params, target).jaxpr
+    jaxpr: Any = jax.make_jaxpr(penalty)(params, target).jaxpr
     learned, given = downstream(jaxpr, jaxpr.invars[:weights]), downstream(jaxpr, jaxpr.invars[weights:])
     for eqn in jaxpr.eqns:
         if eqn.primitive.name != "dot_general" and [var.aval.shape for var in eqn.outvars] == [(n, n)]:
