@@ -28,9 +28,9 @@ class Report(Mapping[str, Any]):
     def load(cls, path: str | Path) -> "Report":
         """Open a report of version 1 or 2, or the run folder that holds one. Text around the JSON is passed over."""
         path = Path(path) / "report.json" if Path(path).is_dir() else Path(path)
-        if not path.is_file() and path.with_name("screen.json").is_file():
-            raise JbenchError(f"{path.parent} holds a screen. Name the folder of one of its runs.")
         if not path.is_file():
+            if path.with_name("screen.json").is_file():
+                raise JbenchError(f"{path.parent} holds a screen. Name the folder of one of its runs.")
             raise JbenchError(f"There is no report at {path}. Name a report file, or the folder of a run.")
         if path.stat().st_size > MAX_BYTES:
             raise JbenchError(f"{path} is larger than 256 MiB, the limit for a report.")

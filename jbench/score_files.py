@@ -105,12 +105,11 @@ def _seeds(table: Table, column: str | None) -> NDArray[Any]:
             f"{table.name}, line {(labels == '').idxmax()}: {column!r} is empty. Give every row its seed."
         )
     for odd in (~labels.str.contains(r"\d"), ~labels.str.fullmatch(r"(?i)(seed|run|fold|trial|s)?[ _#-]*\d+")):
-        if not 0 < odd.mean() < 0.5:
-            continue
-        line = odd.idxmax()
-        raise JbenchError(
-            f"{table.name}, line {line}: {labels[line]!r} is not a seed like the others. Remove that row."
-        )
+        if 0 < odd.mean() < 0.5:
+            line = odd.idxmax()
+            raise JbenchError(
+                f"{table.name}, line {line}: {labels[line]!r} is not a seed like the others. Remove that row."
+            )
     return labels.str.replace(r"^0+(\d)", r"\1", regex=True).map(fold).to_numpy()
 
 
