@@ -1,4 +1,4 @@
-"""The errors that a user can mend. Each names its cause and the way out."""
+"""The errors that a user can mend, and the weights of warnings. Each names its cause and the way out."""
 
 import difflib
 import re
@@ -41,6 +41,14 @@ class InvalidExperiment(JbenchError):
     """
 
     exit_code = 3
+
+
+class Serious(str):
+    """A warning that undermines a verdict, and so is shown wherever the verdict is."""
+
+
+class Voiding(Serious):
+    """A warning that the verdict cannot be trusted at all. The headline says so, and `--require` fails."""
 
 
 def printable(text: str) -> str:
