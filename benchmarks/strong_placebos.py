@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from common import publish, table
+from jbench.experiment.tuning import tune
 from jbench.tracks import power_plant
 
 import jbench as jb
@@ -19,7 +20,6 @@ from jbench.execution.sweeps import JaxEvaluator
 from jbench.experiment.design import Design
 from jbench.experiment.search import FIRST_SEED
 from jbench.experiment.strong import search_idea, strengthen
-from jbench.experiment.tuning import tune
 from jbench.stats.rates import rate
 
 EXPERIMENTS, VERDICTS, SEEDS = 50, 4, 8

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jbench import losses, models, probes
-    from jbench.api import benchmark, fit, sweep
+    from jbench.api import benchmark
     from jbench.data.datasets import data_track
     from jbench.data.text import text_track
     from jbench.errors import InvalidExperiment, JbenchError, choose
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jbench.execution.sweeps import Scores
     from jbench.plugins.loading import load_idea, load_track
     from jbench.reporting.report import Report
+    from jbench.runs import fit, sweep, trainer
     from jbench.spec.arm import Arm, Recipe, arm
     from jbench.spec.axes import log_range, static
     from jbench.spec.idea import Classic, Idea
@@ -25,14 +26,16 @@ if TYPE_CHECKING:
     from jbench.training.adamw import adamw
     from jbench.training.loop import Fit
     from jbench.training.measuring import Run
+    from jbench.training.model import Model
     from jbench.training.network import Net
     from jbench.training.optimizers import adam, averaged
+    from jbench.training.trainer import Trainer
 
 __version__ = "0.1.0"
 
 # Each name loads on first use, so that `--help` and `compare` never import the trainer.
 _HOMES = {
-    "api": ("benchmark", "fit", "sweep"),
+    "api": ("benchmark",),
     "data.datasets": ("data_track",),
     "data.text": ("text_track",),
     "errors": ("InvalidExperiment", "JbenchError", "choose"),
@@ -40,6 +43,7 @@ _HOMES = {
     "execution.sweeps": ("Scores",),
     "plugins.loading": ("load_idea", "load_track"),
     "reporting.report": ("Report",),
+    "runs": ("fit", "sweep", "trainer"),
     "spec.arm": ("Arm", "Recipe", "arm"),
     "spec.axes": ("log_range", "static"),
     "spec.idea": ("Classic", "Idea"),
@@ -52,16 +56,18 @@ _HOMES = {
     "training.adamw": ("adamw",),
     "training.loop": ("Fit",),
     "training.measuring": ("Run",),
+    "training.model": ("Model",),
     "training.network": ("Net",),
     "training.optimizers": ("adam", "averaged"),
+    "training.trainer": ("Trainer",),
 }
 
 __all__ = [
-    "Arm", "Bound", "Classic", "Comparison", "Fit", "Idea", "InvalidExperiment", "JbenchError", "Net", "Plan",
-    "Probe", "Recipe", "Report", "Run", "Scores", "Script", "ScriptTrack", "Splits", "Track", "above", "adam",
-    "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare", "compare_unpaired",
+    "Arm", "Bound", "Classic", "Comparison", "Fit", "Idea", "InvalidExperiment", "JbenchError", "Model", "Net", "Plan",
+    "Probe", "Recipe", "Report", "Run", "Scores", "Script", "ScriptTrack", "Splits", "Track", "Trainer", "above",
+    "adam", "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare", "compare_unpaired",
     "data_track", "fit", "load_idea", "load_track", "log_range", "losses", "models", "near", "permutation_test",
-    "probe", "probes", "script", "static", "sweep", "text_track",
+    "probe", "probes", "script", "static", "sweep", "text_track", "trainer",
 ]  # fmt: skip
 
 

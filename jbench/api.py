@@ -1,88 +1,19 @@
-"""The entry points, which also take ideas and tracks by name."""
+"""The whole protocol in one call."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-from jax import Array
-
 from jbench.conducting import Filing, conduct
 from jbench.errors import JbenchError
-from jbench.execution import sweeps
-from jbench.execution.compilation import compilation_cache
 from jbench.execution.evaluator import Progress
-from jbench.execution.plans import Plan
+from jbench.execution.plans import Plan, plan_of
 from jbench.execution.resources import Resources
-from jbench.execution.sources import key_of
-from jbench.execution.sweeps import JaxEvaluator
-from jbench.plugins import loading
-from jbench.plugins.assembly import Objects
-from jbench.plugins.request import Request
+from jbench.plugins.command_lines import several
+from jbench.plugins.experiments import Experiment
 from jbench.reporting.report import Report
 from jbench.spec.arm import Arm
-from jbench.spec.idea import Idea
-from jbench.spec.script import ScriptTrack
-from jbench.spec.track import Track
-from jbench.training import loop
-
-
-def fit(track: Track | str, arm: Arm, hp: Mapping[str, Any], key: Array | int) -> loop.Fit:
-    """Train one run, as a pure function: `jit`, `vmap` and `grad` go through it.
-
-    Args:
-        track: A track, or its name.
-        arm: What to train.
-        hp: The setting: a value for each of the arm's axes. An axis with one value may be left out.
-        key: A JAX key, or a seed. The seed `n` is `jax.random.key(n)`.
-
-    Returns:
-        The `Fit`, with the trained weights, the scores and the curves.
-
-    Examples:
-        >>> import jbench as jb
-        >>> jb.fit("tabular", jb.adam, {"lr": 0.03}, 0).train_curve.shape
-        (12,)
-    """
-    key = key_of(int(key)) if isinstance(key, int | np.integer) else key
-    return loop.fit(_jax_track(track), arm, hp, key)
-
-
-def sweep(
-    track: Track | str,
-    arm: Arm,
-    settings: Sequence[Mapping[str, Any]],
-    seeds: Sequence[int],
-    *,
-    chunk: int | None = None,
-    plan: Plan | None = None,
-) -> sweeps.Scores:
-    """Train every setting on every seed, on the fast path, with no stored results.
-
-    Like `jax.jit`, it traces a track and an arm once, and does not see later changes to globals that they read.
-
-    Args:
-        track: A track, or its name.
-        arm: What to train.
-        settings: Each is a value for each of the arm's axes.
-        seeds: Whole numbers. Two arms that get the same seed get the same data, weights and batches.
-        chunk: The runs that one device trains at once.
-        plan: Overrides for how the runs are laid out on the machine.
-
-    Returns:
-        `Scores`, whose arrays lead with `[settings, seeds]`.
-
-    Examples:
-        >>> import jbench as jb
-        >>> jb.sweep("tabular", jb.adam, [{"lr": 0.003}, {"lr": 0.03}], range(8)).test.shape
-        (2, 8)
-    """
-    with compilation_cache():
-        evaluator = _sweeper(_jax_track(track), _plan(plan, chunk), jax.config.values["jax_enable_x64"])
-        return sweeps.sweep(evaluator, arm, settings, seeds)
+from jbench.spec.idea import AnyTrack, Idea
 
 
 def benchmark(
@@ -90,7 +21,7 @@ def benchmark(
     seeds: int | str | None = None,
     seed: int = 0,
     *,
-    track: Track | ScriptTrack | str | Sequence[Track | ScriptTrack | str] | None = None,
+    track: AnyTrack | str | Sequence[AnyTrack | str] | None = None,
     suite: str | Path | None = None,
     over: Mapping[str, Sequence[Any]] | None = None,
     speedup: bool = False,
@@ -148,15 +79,23 @@ def benchmark(
         >>> jb.benchmark("optax:sgd", seeds=8, track="tabular").practical_verdict
         'harms'
     """
-    ideas, tracks = _several(idea), _several(track)
+    ideas = several(idea)
     for each in ideas:
         if isinstance(each, Arm):
             raise JbenchError(f"{each.name} is an arm. Pass jbench.Idea(track, {each.name}).")
-    plan = _plan(plan, chunk)
-    request = Request(
-        _as_names(ideas) or "",
-        _as_names(tracks),
+    resources = Resources(
+        cache=cache,
+        plan=plan_of(plan, chunk),
+        checkpoint=checkpoint,
+        jobs=jobs,
+        executor=executor,
+        time_limit=time_limit,
+    )
+    experiment = Experiment(
+        ideas=ideas,
+        tracks=several(track),
         suite=str(suite) if suite else None,
+        over=over or {},
         speedup=speedup,
         strong=strong,
         strong_idea=strong_idea,
@@ -166,45 +105,6 @@ def benchmark(
         seed=seed,
         protocol=protocol,
         margin=margin,
-        chunk=plan.chunk,
-        plan=plan.kind,
-        time_limit=time_limit,
+        resources=resources,
     )
-    objects = Objects(ideas=ideas, tracks=tracks, over=over or {})
-    resources = Resources(
-        cache=cache, plan=plan, checkpoint=checkpoint, jobs=jobs, executor=executor, time_limit=time_limit
-    )
-    filing = Filing(Path(out).absolute(), force=force) if out else None
-    return conduct(request, resources, filing, progress, objects=objects)[0]
-
-
-def _several(given: Any) -> list[Any]:
-    if given is None:
-        return []
-    return list(given) if isinstance(given, list | tuple) else [given]
-
-
-def _as_names(given: list[Any]) -> str | list[str] | None:
-    """What a command line would have said, where all were given by name."""
-    if not given or not all(isinstance(each, str | Path) for each in given):
-        return None
-    return str(given[0]) if len(given) == 1 else list(map(str, given))
-
-
-def _jax_track(track: Track | str) -> Track:
-    loaded = loading.load_any_track(track)
-    if isinstance(loaded, ScriptTrack):
-        raise JbenchError(f"{loaded.name} is a script's track, and this trains JAX tracks. Use jbench.benchmark.")
-    return loaded
-
-
-def _plan(plan: Plan | None, chunk: int | None) -> Plan:
-    if not isinstance(plan, Plan | None):
-        raise JbenchError(f"plan is a jbench.Plan, such as Plan('accelerator'), not {plan!r}.")
-    plan = plan or Plan()
-    return plan if chunk is None else replace(plan, chunk=chunk)
-
-
-@lru_cache(maxsize=8)
-def _sweeper(track: Track, plan: Plan, x64: bool) -> JaxEvaluator:
-    return JaxEvaluator(track, plan)
+    return conduct(experiment, Filing(Path(out).absolute(), force=force) if out else None, progress)[0]

@@ -1,31 +1,31 @@
 """One experiment from end to end: assemble its grid, run it, and file its report."""
 
 import hashlib
-import json
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from jbench.execution import store
-from jbench.execution.compilation import compilation_cache
+from jbench.errors import JbenchError
 from jbench.execution.evaluator import Progress
-from jbench.execution.resources import Resources, evaluator_for
 from jbench.experiment import strengthening
-from jbench.experiment.entries import Entry, Task, code_hash
+from jbench.experiment.calibration import Subject
+from jbench.experiment.entries import Entry, code_hash
 from jbench.experiment.grid import Grid
 from jbench.experiment.outcomes import GridOutcome
-from jbench.plugins.assembly import Objects, assemble
-from jbench.plugins.request import AnyTrack, Request
+from jbench.plugins import command_lines, loading
+from jbench.plugins.assembly import assembled
+from jbench.plugins.experiments import Experiment
 from jbench.reporting import folders
 from jbench.reporting.building import Origin, build
 from jbench.reporting.report import Report
 from jbench.spec.axes import plain
-from jbench.spec.track import Track
+from jbench.spec.idea import Idea
+from jbench.training.optimizers import adam
 
 
 @dataclass(frozen=True)
@@ -41,75 +41,103 @@ class Filing:
 
 
 def conduct(
-    request: Request,
-    resources: Resources,
+    experiment: Experiment,
     filing: Filing | None = None,
     progress: Progress | None = None,
     *,
-    objects: Objects | None = None,
     adjust: Callable[[Entry], Entry] = lambda entry: entry,
     announce: Callable[[Grid], None] = lambda grid: None,
 ) -> tuple[Report, Path | None]:
     """The report, and the folder that it was written to. `announce` sees the grid before anything trains."""
     began = time.perf_counter()
-    request.design()  # A bad number of seeds is refused before anything loads.
-    with ExitStack() as stack:
-        if resources.cache:
-            stack.enter_context(compilation_cache())
-
-        def task_of(track: AnyTrack) -> Task:
-            task = Task(evaluator_for(track, resources, progress))
-            stack.callback(task.close)
-            return task
-
-        entries = [adjust(entry) for entry in assemble(request, task_of, objects)]
-        if strong := request.strong or request.strong_idea:
+    with assembled(experiment, progress) as found:
+        entries = list(map(adjust, found))
+        if experiment.is_strong:
             strengthening.check(entries)
-        grid = Grid(entries, with_speedup=request.speedup)
+        grid = Grid(entries, with_speedup=experiment.speedup)
         grid.prepare()
         code_hashes = [code_hash(entry) for entry in entries]
-        identity = _identity(entries, code_hashes, request)
+        identity = _identity(entries, code_hashes, experiment)
         folder = filing.folder_for(identity) if filing else None
         # Asking JAX for its process would start its back end, and take the GPU from a script.
         writes = not jax.distributed.is_initialized() or jax.process_index() == 0
         if filing and folder and writes:
             folders.claim(folder, identity, filing.force)
-        if strong:
-            fixed_budget = request.steps is not None or request.epochs is not None
-            searched = strengthening.strengthened(entries, fixed_budget=fixed_budget, ideas_too=request.strong_idea)
-            grid = Grid(searched, with_speedup=request.speedup)
+        if experiment.is_strong:
+            grid = Grid(_strengthened(entries, experiment), with_speedup=experiment.speedup)
             grid.prepare()
         announce(grid)
         outcome = grid.run()
-        by_name = objects.as_request(request) if objects else request
+        flags = command_lines.flags_of(experiment)
         origin = Origin(
-            how_to_run=by_name.command() if by_name else _call(request, entries, objects),
+            how_to_run=command_lines.command(flags) if flags else _call(experiment, entries),
             files=folders.FILES if folder else [],
             code_hashes=code_hashes,
             experiments=identity.rows,
-            request=json.loads(json.dumps(by_name.anchored(), default=int)) if by_name else None,
+            request=command_lines.anchored(flags) if flags else None,
             seconds=time.perf_counter() - began,
         )
         report = Report.of(build(outcome, origin), _weights(outcome))
     if filing and folder and writes:
         folders.claim(folder, identity, filing.force, report)  # Another run may have finished there meanwhile.
-        folders.write(folder, report, store.ResultStore() if resources.cache else None)
+        folders.write(folder, report)
     return report, folder
 
 
-def _identity(entries: Sequence[Entry], code_hashes: Sequence[str], request: Request) -> folders.Identity:
+def rerun(report: Report, jobs: int | None, progress: Progress | None) -> Report:
+    """A report's experiment, trained again by the rules of its version."""
+    reproduce = report.findings.whole.reproduce
+    if not reproduce.request:
+        raise JbenchError("--rerun needs a report of version 2 or later, whose idea came from a name or a file.")
+    try:
+        experiment = command_lines.parse(reproduce.request)
+    except (TypeError, AttributeError) as error:
+        raise JbenchError(f"The report's reproduce.request is damaged: {error}.") from error
+
+    def by_its_own_rules(entry: Entry) -> Entry:
+        return replace(entry, design=replace(entry.design, seeds_pick_choices=report.version > 2))
+
+    experiment = replace(experiment, resources=replace(experiment.resources, cache=False, jobs=jobs))
+    with jax.default_matmul_precision(reproduce.precision):
+        return conduct(experiment, progress=progress, adjust=by_its_own_rules)[0]
+
+
+@contextmanager
+def subjects(experiment: Experiment, rate_only: bool) -> Iterator[list[Subject]]:
+    """For a calibration: each track with the placebos of its baseline, found as `conduct` would find it."""
+    idea: Any = next(iter(experiment.ideas), experiment.baseline)
+    if idea is None:  # A stand-in of the track's kind, which is never trained.
+        first = next(iter(experiment.named_tracks()), loading.default_track())
+        own = (
+            experiment.build_track(first, {}).baseline
+            if loading.is_python_file(loading.split_name(str(first))[0])
+            else None
+        )
+        idea = Idea(first, own or adam)
+    with assembled(replace(experiment, ideas=[idea])) as entries:
+        if experiment.is_strong:
+            strengthening.check(entries)
+            entries = _strengthened(entries, experiment)
+        yield [Subject.of(entry, rate_only) for entry in entries]
+
+
+def _strengthened(entries: Sequence[Entry], experiment: Experiment) -> list[Entry]:
+    return strengthening.strengthened(entries, fixed_budget=experiment.has_own_budget, ideas_too=experiment.strong_idea)
+
+
+def _identity(entries: Sequence[Entry], code_hashes: Sequence[str], experiment: Experiment) -> folders.Identity:
     names = [(entry.idea.name, entry.track.name) for entry in entries]
     rows = []
     for entry, code, named in zip(entries, code_hashes, names, strict=True):
-        design, searched = entry.design, (request.strong, request.strong_idea)
+        design, searched = entry.design, (experiment.strong, experiment.strong_idea)
         parts = (code, named, dict(entry.at), int(design.seed), design.protocol, searched)
         rows.append(hashlib.sha256(repr(parts).encode()).hexdigest())
-    seeds: Any = "auto" if request.seeds == "auto" else [int(entry.design.seeds) for entry in entries]
-    return folders.Identity(rows=rows, names=names, seed=int(request.seed), seeds=seeds, speedup=request.speedup)
+    seeds: Any = "auto" if experiment.seeds == "auto" else [int(entry.design.seeds) for entry in entries]
+    return folders.Identity(rows=rows, names=names, seed=int(experiment.seed), seeds=seeds, speedup=experiment.speedup)
 
 
 def _weights(grid: GridOutcome) -> Callable[[int, str], Any] | None:
-    if not all(isinstance(outcome.entry.track, Track) for outcome in grid.outcomes):
+    if not all(outcome.entry.evaluator.keeps_weights for outcome in grid.outcomes):
         return None
 
     def weights(row: int, role: str) -> Any:
@@ -119,16 +147,15 @@ def _weights(grid: GridOutcome) -> Callable[[int, str], Any] | None:
     return weights
 
 
-def _call(request: Request, entries: Sequence[Entry], objects: Objects | None) -> str:
+def _call(experiment: Experiment, entries: Sequence[Entry]) -> str:
     """The call that repeats an experiment whose ideas or tracks have no name that a command could load."""
     design = entries[0].design
-    asked = asdict(replace(request, idea="", track=None, plan="auto"))
-    changed = {name: value for name, value in asked.items() if value != asdict(Request(""))[name]}
     arguments: dict[str, Any] = {}
     if len(entries) == 1:
         arguments = {"seeds": design.seeds, "seed": design.seed, "protocol": design.protocol}
-    arguments |= changed | ({"over": dict(objects.over)} if objects and objects.over else {})
-    listed = "".join(f", {name}={plain(value) if name != 'over' else value!r}" for name, value in arguments.items())
+    flags = command_lines.flags_of(replace(experiment, ideas=[], tracks=[], baseline=None, over={})) or {}
+    arguments |= {name: value for name, value in (flags | {"plan": None, "over": experiment.over}).items() if value}
+    listed = "".join(f", {name}={plain(value)!r}" for name, value in arguments.items())
     ideas = ", ".join(map(repr, dict.fromkeys(entry.idea.name for entry in entries)))
     tracks = ", ".join(map(repr, dict.fromkeys(entry.track.name for entry in entries)))
     return f"jbench.benchmark(idea{listed})  # {ideas} on the track {tracks}"

@@ -43,6 +43,10 @@ class InvalidExperiment(JbenchError):
     exit_code = 3
 
 
+class ModelWarning(UserWarning):
+    """A model that may not train as its author means. An experiment puts it into the report."""
+
+
 class Serious(str):
     """A warning that undermines a verdict, and so is shown wherever the verdict is."""
 

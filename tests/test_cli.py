@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from jbench.plugins.request import Request
 from support import DATA, cli, cli_json, idea_file, scores, write
 
 from jbench.cli import screen
 from jbench.experiment import screening
-from jbench.plugins.request import Request
 from jbench.reporting import folders
 
 

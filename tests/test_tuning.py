@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from jbench.experiment.tuning import depends_on, expected_runs, method, tune
 from made_up import RATE, Formula, arm
 from scipy import stats
 
@@ -12,7 +13,6 @@ from jbench.execution.evaluator import Results
 from jbench.experiment.design import Design
 from jbench.experiment.pilot import pilot
 from jbench.experiment.studies import rounds, shared_lists, shared_ranges, sweep
-from jbench.experiment.tuning import depends_on, expected_runs, method, tune
 
 PLAIN = arm(lr=RATE)
 LISTED = arm(lr=RATE, b=[0.0, 1.0, 2.0, 3.0])

@@ -1,8 +1,6 @@
 """`jbench calibrate`: how often the verdict is wrong."""
 
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,12 +8,6 @@ from jbench.cli import flags
 from jbench.cli.data_flags import Data
 from jbench.cli.flags import Machine, Task
 from jbench.cli.shell import Result, command, option, progress_bar
-
-if TYPE_CHECKING:
-    from jbench.execution.resources import Resources
-    from jbench.experiment.calibration import Subject
-    from jbench.plugins.request import Request
-    from jbench.spec.idea import Idea
 
 
 @command
@@ -38,27 +30,15 @@ def calibrate(
     machine: Machine,
 ) -> Result:
     """Measure how often the protocol's verdict is wrong on a track."""
-    from jbench.execution.compilation import compilation_cache
+    from jbench import conducting
     from jbench.experiment import calibration
 
-    request = on.request(
-        idea or "",
-        reading,
-        machine,
-        track=track or None,
-        baseline=baseline,
-        seed=seed,
-        protocol=protocol,
-        strong=strong,
-    )
-    request.design()  # A bad protocol or seed is refused before anything loads.
+    asked = on.flags(reading, idea=idea, track=track, baseline=baseline, seed=seed, protocol=protocol, strong=strong)
+    experiment = machine.experiment(asked, cache=not no_cache)
     counts = flags.numbers(seeds, "--seeds", int) if seeds is not None else None
     gains = flags.numbers(effects, "--effects", float)
-    with progress_bar() as progress, ExitStack() as stack:
-        if not no_cache:
-            stack.enter_context(compilation_cache())
-        subjects = _subjects(request, machine.resources(cache=not no_cache), stack, rate_only)
-        counts = counts or [max(int(each.design.seeds) if each.design.protocol == "lean" else 16 for each in subjects)]
+    with progress_bar() as progress, conducting.subjects(experiment, rate_only) as subjects:
+        counts = counts or [max(calibration.usual_seeds(each.design) for each in subjects)]
 
         def advance(done: int) -> None:
             progress("experiments", done, experiments)
@@ -68,51 +48,6 @@ def calibrate(
         else:
             data = calibration.calibrate_grid(subjects, placebos, experiments, counts, advance)
     return Result(data, _text(data))
-
-
-def _subjects(request: "Request", resources: "Resources", stack: ExitStack, rate_only: bool) -> list["Subject"]:
-    """Each track with the placebos of its baseline, found as `run` would find it."""
-    from jbench.execution.resources import evaluator_for
-    from jbench.experiment import entries, strengthening
-    from jbench.experiment.calibration import Subject
-    from jbench.experiment.placebos import placebos_of
-    from jbench.plugins.assembly import Objects, assemble
-    from jbench.plugins.request import AnyTrack
-    from jbench.training.optimizers import adam
-
-    def task_of(track: AnyTrack) -> entries.Task:
-        task = entries.Task(evaluator_for(track, resources))
-        stack.callback(task.close)
-        return task
-
-    found = assemble(request, task_of, Objects(ideas=[_idea(request)], tracks=[], over={}))
-    if request.strong:
-        strengthening.check(found)
-        fixed_budget = request.steps is not None or request.epochs is not None
-        found = strengthening.strengthened(found, fixed_budget=fixed_budget, ideas_too=False)
-    subjects = []
-    for entry in found:
-        baseline = entry.arms["baseline"]
-        placebos = placebos_of(baseline, entry.default_baseline)
-        subject = Subject(entry.track.name, entry.evaluator, entry.design, placebos[:1] if rate_only else placebos)
-        # Plain Adam also has to find an optimum that lies far outside its range.
-        subjects.append(replace(subject, decades=2.0) if baseline is adam else subject)
-    return subjects
-
-
-def _idea(request: "Request") -> "Idea":
-    """The idea that was named. Else a stand-in of the track's kind, whose candidate is never trained."""
-    from jbench.plugins import loading
-    from jbench.plugins.request import default_baseline
-    from jbench.spec.idea import Idea
-    from jbench.training.optimizers import adam
-
-    if named := request.ideas[0] or request.baseline:
-        return loading.load_idea(named)
-    if request.tracks and loading.is_python_file(loading.split_name(request.tracks[0])[0]):  # It may be a script's.
-        track = request.build_track(request.tracks[0], {})
-        return Idea(track, default_baseline(track))
-    return Idea(loading.default_track(), adam)
 
 
 def _text(data: dict[str, Any]) -> str:

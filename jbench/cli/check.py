@@ -1,10 +1,7 @@
 """`jbench check`: whether an idea is sound, and what it will cost."""
 
-from contextlib import ExitStack
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Annotated
 
 from jbench.cli import flags
 from jbench.cli.data_flags import Data
@@ -32,21 +29,13 @@ def check(
     """Say from a few runs whether an idea is sound, and what the whole experiment will take."""
     from jbench.execution.compilation import compilation_cache
     from jbench.execution.resources import evaluator_for
-    from jbench.experiment import checks, entries
-    from jbench.plugins.assembly import assemble
+    from jbench.experiment import checks
+    from jbench.plugins.assembly import assembled
 
-    request = on.request(idea, reading, machine, track=track, baseline=baseline, seeds=seeds, protocol=protocol)
-    request.design()
-    resources = machine.resources(cache=False)
-    with progress_bar(), compilation_cache(), ExitStack() as stack:
-
-        def task_of(track: Any) -> entries.Task:
-            task = entries.Task(evaluator_for(track, resources))
-            stack.callback(task.close)
-            return task
-
-        (entry,) = assemble(request, task_of)
-        checked = checks.check(entry, fresh=lambda track: evaluator_for(track, resources))
+    asked = on.flags(reading, idea=idea, track=track, baseline=baseline, seeds=seeds, protocol=protocol)
+    experiment = machine.experiment(asked, cache=False)
+    with progress_bar(), compilation_cache(), assembled(experiment) as (entry,):
+        checked = checks.check(entry, lambda track: evaluator_for(entry.arms["idea"], track, experiment.resources))
     return Result(asdict(checked), _text(checked), 0 if checked.ok else 1)
 
 
@@ -54,7 +43,7 @@ def _text(checked: "Checked") -> str:
     from jbench.cli.forecast import duration
 
     lines = [
-        f"{typer.style(each.status, terminal.COLOURS[each.status])}  {each.name:10} "
+        f"{terminal.coloured(each.status)}  {each.name:10} "
         + "\n                 ".join(map(printable, each.detail.splitlines()))
         for each in checked.checks
     ]

@@ -70,7 +70,7 @@ def compare(
         folders.claim(
             out, folders.Identity(rows=hashes, names=names, seed=0, seeds=seeds, speedup=False), force, report
         )
-        folders.write(out, report, store=None)
+        folders.write(out, report)
     data = report.comparison | {key: report[key] for key in ("practical_verdict", "warnings", "overall", "best")}
     data["notes"] = findings.rows[0].details.data_notes
     data["results"] = [{key: value for key, value in row.items() if key != "details"} for row in report.results]

@@ -11,8 +11,7 @@ from jbench.cli.shell import option
 from jbench.errors import JbenchError
 
 if TYPE_CHECKING:
-    from jbench.execution.resources import Resources
-    from jbench.plugins.request import Request
+    from jbench.plugins.experiments import Experiment
 
 
 IdeaName = Annotated[str, Argument(metavar="IDEA", help="A built-in name, a .py file, or optax:NAME.")]
@@ -42,26 +41,10 @@ class Task:
         option("A hyperparameter's values. Also baseline.AXIS=V and track.OPTION=V. Repeatable.", "AXIS=V,V"),
     ] = None
 
-    def request(self, idea: str | list[str], reading: Data, machine: "Machine", **more: Any) -> "Request":
-        from jbench.plugins.request import Request
-
-        given = {
-            name: value
-            for name, value in asdict(reading).items()
-            if value is not None and value != [] and value is not False
-        }
-        return Request(
-            idea,
-            data=given.pop("data", None),
-            reading=given,
-            epochs=self.epochs,
-            steps=self.steps,
-            set=self.set or [],
-            chunk=machine.chunk,
-            plan=machine.plan,
-            time_limit=machine.time_limit,
-            **more,
-        )
+    def flags(self, reading: Data, **more: Any) -> dict[str, Any]:
+        """These flags with a command's others, as `command_lines.parse` takes them."""
+        given = {name: value for name, value in asdict(reading).items() if value not in (None, [])}
+        return {"data": given.pop("data", None), "reading": given, **asdict(self), **more}
 
 
 @dataclass
@@ -76,11 +59,12 @@ class Machine:
     executor: Annotated[str | None, option("Send a script's runs to a cluster.", "slurm|dask[:OPTION=V,...]")] = None
     time_limit: Annotated[float | None, option("A script's run that takes longer has failed.", "SECONDS")] = None
 
-    def resources(self, cache: bool = True) -> "Resources":
+    def experiment(self, flags: dict[str, Any], cache: bool = True) -> "Experiment":
         from jbench.execution.plans import Plan
         from jbench.execution.resources import Resources
+        from jbench.plugins.command_lines import parse
 
-        return Resources(
+        resources = Resources(
             cache=cache,
             plan=Plan(self.plan, self.chunk, self.threads),
             checkpoint=self.checkpoint,
@@ -88,6 +72,7 @@ class Machine:
             executor=self.executor,
             time_limit=self.time_limit,
         )
+        return parse(flags, resources)
 
 
 @dataclass

@@ -1,10 +1,11 @@
 """Telling the user what a long experiment will take, before it starts."""
 
+from math import inf
+
 import typer
 
 from jbench.execution.evaluator import Progress
 from jbench.experiment.grid import Grid
-from jbench.spec.script import ScriptTrack
 
 _WORTH_SAYING = 60  # Seconds. A JAX experiment that is shorter passes without a word.
 _WAVES = 6  # About this many batches of an arm's runs wait for each other, however many jobs there are.
@@ -20,12 +21,11 @@ class Forecast:
 
     def announce(self, grid: Grid) -> None:
         arms = grid.arms()
-        runs = sum(each.expected_runs() for each in arms)
-        flops = sum(
-            each.expected_runs() * (each.evaluator.arm_facts(each.arm, each.arm.middle()).flops or 0) for each in arms
-        )
-        scripted = any(isinstance(entry.track, ScriptTrack) for entry in grid.entries)
-        if not scripted and flops < _WORTH_SAYING * _FLOPS_A_SECOND:
+        runs = sum(each.expected_runs for each in arms)
+        flops = [
+            each.expected_runs * (each.evaluator.arm_facts(each.arm, each.arm.middle()).flops or inf) for each in arms
+        ]
+        if sum(flops) < _WORTH_SAYING * _FLOPS_A_SECOND:
             return
         more = ["--seeds auto may add more"] if grid.entries[0].design.seeds == "auto" else []
         if grid.with_speedup:
@@ -49,8 +49,7 @@ class Forecast:
         self._waiting = None
         typical = sum(known) / len(known)
         seconds = sum(
-            each.expected_runs() * (times[each] or typical * each.budget) / each.evaluator.parallel_runs
-            for each in arms
+            each.expected_runs * (times[each] or typical * each.budget) / each.evaluator.parallel_runs for each in arms
         )
         seconds = max(seconds, _WAVES * typical * max(each.budget for each in arms))
         typer.echo(f"At {duration(typical)} a run, they take about {duration(seconds)}.", err=True)

@@ -54,13 +54,12 @@ def run(
         from jbench.reporting import folders
         from jbench.reporting.rendering.summary import summary
 
-        request = on.request(
-            ideas[0] if len(ideas) == 1 else ideas,
+        asked = on.flags(
             reading,
-            machine,
-            track=track[0] if track and len(track) == 1 else track or None,
+            idea=ideas,
+            track=track,
             suite=suite,
-            over=over or [],
+            over=over,
             speedup=speedup,
             strong=strong,
             strong_idea=strong_idea,
@@ -72,8 +71,8 @@ def run(
         )
         here, forecast = Path.cwd(), Forecast(progress)
         filing = Filing(here / (out or folders.ROOT), force=force, nested=not out)
-        resources = machine.resources(cache=not no_cache)
-        report, folder = conduct(request, resources, filing, forecast.progress, announce=forecast.announce)
+        experiment = machine.experiment(asked, cache=not no_cache)
+        report, folder = conduct(experiment, filing, forecast.progress, announce=forecast.announce)
     if not speaks:
         return None
     findings = report.findings

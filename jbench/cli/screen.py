@@ -4,9 +4,9 @@ import json
 import os
 import tempfile
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -19,13 +19,12 @@ from jbench.reporting.rendering import terminal
 from jbench.reporting.rendering.terminal import Json
 from jbench.reporting.rendering.text import printable
 
-if TYPE_CHECKING:
-    from jbench.plugins.request import Request
-
-_FIELDS_OF_VERSION_1 = (
-    *("idea", "track", "data", "reading", "baseline", "set", "epochs"),
-    *("seeds", "seed", "protocol", "margin", "chunk", "plan"),
-)
+_FLAGS_OF_VERSION_1 = {
+    **dict.fromkeys(("idea", "track", "data", "reading", "baseline", "set", "epochs", "seeds", "seed", "protocol")),
+    "margin": None,
+    "chunk": None,
+    "plan": "auto",
+}
 
 
 @command
@@ -53,9 +52,9 @@ def screen(
     from jbench.reporting import folders
     from jbench.reporting.rendering.pages import screen_page
 
-    common = on.request("", reading, machine, baseline=baseline, seeds=seeds, seed=seed, protocol=protocol)
-    common.design()  # These two refuse bad flags before any worker starts.
-    common.layout(machine.threads)
+    common = on.flags(reading, baseline=baseline, seeds=seeds, seed=seed, protocol=protocol)
+    common |= {"chunk": machine.chunk, "plan": machine.plan, "time_limit": machine.time_limit}
+    machine.experiment(common)  # Bad flags are refused before any worker starts.
     tracks = list(dict.fromkeys(each for text in track or [] for each in ([text] if ":" in text else text.split(","))))
     sources, found = loading.gather(ideas)
     entries = [
@@ -64,7 +63,7 @@ def screen(
         for each in tracks or [""]
     ]
     named = [loading.split_name(name)[0] for name in (*sources.values(), *tracks, baseline or "")]
-    identity = folders.screen_identity([entries, _as_first_stored(common)], [*named, common.data or ""])
+    identity = folders.screen_identity([entries, _as_first_stored(common)], [*named, common["data"] or ""])
     folder = out or folders.ROOT / f"screen-{identity[:8]}"
     folders.claim_screen(folder, identity, force)
     with ExitStack() as stack:
@@ -74,17 +73,15 @@ def screen(
 
         # A mistake that all ideas share stops the screen at once. Loading a track may start JAX, and hold the
         # device against the worker, so the worker does it.
-        for each in tracks or ([""] if common.data else []):
-            if error := worker.ask(request=asdict(replace(common, track=each or None)), only_track=True).get("error"):
+        for each in tracks or ([""] if common["data"] else []):
+            if error := worker.ask(flags=common, only_track=each).get("error"):
                 raise JbenchError(error)
 
         def attempt(row: dict[str, Any], n: int, preliminary: bool) -> dict[str, Any]:
             place = [(entry["idea"], entry["asked"]) for entry in entries].index((row["idea"], row["asked"]))
             progress(f"{'first round' if preliminary else 'confirming'}: {row['idea']}", place, len(entries))
-            request = asdict(replace(common, idea=row["source"], track=row["asked"] or None, seeds=n))
-            answer = worker.ask(
-                request=request, preliminary=preliminary, out=str(folder.absolute()), machine=asdict(machine)
-            )
+            own = common | {"idea": row["source"], "track": row["asked"] or None, "seeds": n}
+            answer = worker.ask(flags=own, preliminary=preliminary, out=str(folder.absolute()), machine=asdict(machine))
             return answer | {"skipped": answer.get("no_idea") and row["source"] in found}
 
         data = screening.screen(entries, attempt, seeds) | {"experiment": identity, "screen_version": 1}
@@ -95,10 +92,10 @@ def screen(
     return Result(data, _text(data, folder))
 
 
-def _as_first_stored(request: "Request") -> dict[str, Any]:
-    """The request without the later flags that it does not use, so that a stored screen keeps its identity."""
-    asked = {name: value for name, value in asdict(request).items() if value or name in _FIELDS_OF_VERSION_1}
-    return asked | {"protocol": request.protocol or "studies"}
+def _as_first_stored(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags without the later ones that are not used, so that a stored screen keeps its identity."""
+    asked = _FLAGS_OF_VERSION_1 | {name: value for name, value in flags.items() if value or name in _FLAGS_OF_VERSION_1}
+    return asked | {"idea": "", "set": flags["set"] or [], "protocol": flags["protocol"] or "studies"}
 
 
 def _text(data: Json, folder: Path) -> str:

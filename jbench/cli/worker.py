@@ -94,9 +94,8 @@ def serve() -> None:
     from jbench.conducting import Filing, conduct
     from jbench.errors import JbenchError
     from jbench.experiment.entries import Entry
+    from jbench.plugins.command_lines import parse
     from jbench.plugins.loading import NoIdea
-    from jbench.plugins.request import Request
-    from jbench.spec.script import ScriptTrack
     from jbench.tracebacks import explain
 
     last: tuple[Any, ...] | None = None
@@ -107,9 +106,9 @@ def serve() -> None:
             print(file=answers)
         last = progress
 
-    def attempt(request: Request, preliminary: bool, out: str, machine: dict[str, Any]) -> dict[str, Any]:
+    def attempt(flags: dict[str, Any], preliminary: bool, out: str, machine: dict[str, Any]) -> dict[str, Any]:
         def adjust(entry: Entry) -> Entry:
-            print(_SCRIPT if isinstance(entry.track, ScriptTrack) else "\n", end="", file=answers)
+            print("\n" if entry.evaluator.shows_progress else _SCRIPT, end="", file=answers)
             return replace(
                 entry,
                 idea=replace(entry.idea, probes=(), off=None) if preliminary else entry.idea,
@@ -118,7 +117,7 @@ def serve() -> None:
             )
 
         filing = None if preliminary else Filing(Path(out), nested=True)
-        report, folder = conduct(request, Machine(**machine).resources(), filing, beat, adjust=adjust)
+        report, folder = conduct(Machine(**machine).experiment(flags), filing, beat, adjust=adjust)
         bench = report.bench_report
         return {
             "track": bench["track"],
@@ -135,11 +134,11 @@ def serve() -> None:
         task = json.loads(line)
         answer: dict[str, Any]
         try:
-            request = Request(**task.pop("request"))
-            if task.pop("only_track", False):
-                answer = {"track": request.load_track("").name}
+            if "only_track" in task:
+                only = parse(task["flags"] | {"track": task["only_track"] or None})
+                answer = {"track": only.build_track(task["only_track"], {}).name}
             else:
-                answer = attempt(request, **task)
+                answer = attempt(**task)
         except Exception as error:
             answer = {
                 "error": explain(error),

@@ -1,10 +1,14 @@
 """JAX's cache of compiled programs, kept in jbench's cache folder."""
 
+import glob
 import os
+import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from jbench.execution.store import folder, limit_bytes, trim_if_due
 
@@ -39,33 +43,24 @@ def _kept_programs() -> Iterator[None]:
             jax.config.update(name, value)
         reset_cache()
 
-    _remove_damaged_programs()
     apply(ours)
     try:
         with warnings.catch_warnings():
-            # An entry that another process is still writing is simply compiled again.
-            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+            warnings.filterwarnings("always", "Error (reading|writing) persistent compilation cache")
+            warnings.showwarning = partial(_removing_damaged, warnings.showwarning)
             yield
     finally:
         apply(before)
 
 
-def _remove_damaged_programs() -> None:
-    """Check the programs written since the last check: JAX never overwrites one that was cut short."""
-    from jax._src.compilation_cache import decompress_executable
-
-    stamp = folder() / "programs" / ".checked"
-    with suppress(OSError):
-        checked = stamp.stat().st_mtime_ns if stamp.exists() else 0
-        stamp.touch()
-        for path in stamp.parent.glob("*-cache"):
-            if path.stat().st_ctime_ns >= checked:
-                try:
-                    is_whole = bool(decompress_executable(path.read_bytes()))
-                except Exception:  # Each compressor that JAX may use has an error of its own.
-                    is_whole = False
-                if not is_whole:
-                    path.unlink()
+def _removing_damaged(show: Callable[..., None], message: Warning, *details: Any) -> None:
+    """Show a warning, unless it is about the cache. JAX never overwrites a program that was cut short."""
+    if not (found := re.match(r"Error (reading|writing) persistent compilation cache entry for '(.*?)'", str(message))):
+        return show(message, *details)
+    if found[1] == "reading":  # JAX names the function and not the file, so its namesakes compile again too.
+        for path in (folder() / "programs").glob(f"{glob.escape(found[2])}-*"):
+            path.unlink(missing_ok=True)
+    return None
 
 
 def _writable(path: Path) -> bool:

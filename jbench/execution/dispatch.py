@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from jbench.errors import JbenchError
-from jbench.execution.jobs import CompiledJob, Job
 from jbench.execution.plans import MAX_CHUNK, Plan, chunk_for
 from jbench.execution.segments import Segments
 from jbench.execution.store import Checkpoint
-from jbench.execution.traced_arms import TracedArm
+from jbench.spec.arm import Arm
 from jbench.xla.programs import Chunking
 
 Records = NDArray[Any]
@@ -27,6 +26,42 @@ _PROGRESS_SECONDS = 0.25
 _PACE_SECONDS = 8  # Until then, a run's time has gone mostly into its data and first weights, and not into steps.
 # A grid's arms compile and plan their waves together. They take turns on an accelerator, so that each is timed alone.
 _ACCELERATOR = threading.Lock()
+
+
+class Traceable(Protocol):
+    """An arm at one choice of its static values. Its runs differ in their seed and in the floats of these names."""
+
+    arm: Arm
+    float_names: list[str]
+    steps: int
+
+    def fixed_chunk(self, plan: Plan) -> int | None:
+        """Its chunk size under this plan, or None where that follows the number of runs and the memory."""
+
+
+class AnyJob(Protocol):
+    """A pytree of `outputs` for each run. `digest` hashes the code and data behind them, where that can be done."""
+
+    kind: str
+    trains: bool
+    is_segmented: bool
+    arm: Any
+    outputs: Any
+    digest: str | None
+
+    def compile(self, chunking: Chunking, wide: bool) -> "AnyCompiledJob":
+        """Start compiling in the background."""
+
+
+class AnyCompiledJob(Protocol):
+    job: Any
+    chunking: Chunking
+
+    def __call__(self, seeds: NDArray[Any], floats: NDArray[Any], segments: Segments) -> Any:
+        """The outputs of one chunk of runs."""
+
+    def memory(self) -> int:
+        """The bytes that one call needs on each device. This waits for the compiler."""
 
 
 class Hooks(NamedTuple):
@@ -43,14 +78,14 @@ class Hooks(NamedTuple):
     checkpoint: Callable[[str], Checkpoint | None]
 
 
-def record_type(job: Job) -> np.dtype[Any]:
+def record_type(job: AnyJob) -> np.dtype[Any]:
     """One run's inputs and outputs as a flat record, which is also how the store and other hosts get them."""
     run = [("seed", "<i8"), ("floats", "<f4", (len(job.arm.float_names),))]
     outputs = [(str(i), leaf.dtype, leaf.shape) for i, leaf in enumerate(jax.tree.leaves(job.outputs))]
     return np.dtype([("run", run), ("fresh", "?"), ("seconds", "<f4"), *outputs])
 
 
-def outputs_of(job: Job, records: Records) -> Any:
+def outputs_of(job: AnyJob, records: Records) -> Any:
     tree: Any = jax.tree.structure(job.outputs)
     return jax.tree.unflatten(tree, [records[str(i)] for i in range(tree.num_leaves)])
 
@@ -61,19 +96,19 @@ class Dispatcher:
     def __init__(self, plan: Plan, checkpoint: float) -> None:
         self.plan, self.checkpoint = plan, checkpoint
         # From the runs in progress, the time that one of each arm adds.
-        self.seconds_a_run: dict[TracedArm, float] = {}
-        self._chunks: dict[TracedArm, list[int]] = defaultdict(list)
-        self._fitting: dict[TracedArm, int] = {}
+        self.seconds_a_run: dict[Traceable, float] = {}
+        self._chunks: dict[Traceable, list[int]] = defaultdict(list)
+        self._fitting: dict[Traceable, int] = {}
 
-    def fixed_chunk(self, arm: TracedArm) -> int | None:
-        return self.plan.fixed_chunk(arm.flops / arm.source.budget.steps, arm.source.bytes_per_seed)
+    def fixed_chunk(self, arm: Traceable) -> int | None:
+        return arm.fixed_chunk(self.plan)
 
-    def chunking(self, arm: TracedArm, chunk: int | None = None) -> Chunking:
+    def chunking(self, arm: Traceable, chunk: int | None = None) -> Chunking:
         """The plan's own chunk size, or else this one or the largest so far, as far as memory allows."""
         wanted = self.fixed_chunk(arm) or chunk or max(self._chunks[arm], default=1)
         return Chunking(min(wanted, self._fitting.get(arm, MAX_CHUNK)), self.plan.devices)
 
-    def compute(self, job: Job, records: Records, todo: NDArray[Any], hooks: Hooks) -> None:
+    def compute(self, job: AnyJob, records: Records, todo: NDArray[Any], hooks: Hooks) -> None:
         """Fill in the `todo` rows, and mark them fresh. Running out of memory halves the chunk."""
         while len(left := todo[~records["fresh"][todo]]):
             try:
@@ -87,7 +122,9 @@ class Dispatcher:
                     raise JbenchError("One run does not fit in memory. Use a smaller model, batch or table.") from error
                 self._fitting[job.arm] = chunk // 2
 
-    def _in_chunks(self, compiled: CompiledJob, records: Records, todo: NDArray[Any], hooks: Hooks, done: int) -> None:
+    def _in_chunks(
+        self, compiled: AnyCompiledJob, records: Records, todo: NDArray[Any], hooks: Hooks, done: int
+    ) -> None:
         hooks.progress(done)  # It raises if the experiment has ended meanwhile.
         job, width = compiled.job, compiled.chunking.width
         chunks = [todo[first : first + width] for first in range(0, len(todo), width)]
@@ -130,18 +167,18 @@ class Dispatcher:
             stop.set()
             pool.shutdown(cancel_futures=True)
 
-    def _in_progress(self, arm: TracedArm, running: dict[Segments, int]) -> float:
+    def _in_progress(self, arm: Traceable, running: dict[Segments, int]) -> float:
         """How many runs the steps of these unfinished chunks add up to."""
-        runs = sum(n * segments.step / arm.source.budget.steps for segments, n in running.items())
+        runs = sum(n * segments.step / arm.steps for segments, n in running.items())
         if runs and (seconds := max(segments.seconds for segments in running)) > _PACE_SECONDS:
             self.seconds_a_run[arm] = seconds / runs
         return runs
 
-    def _chunking_for(self, arm: TracedArm, runs: int) -> Chunking:
+    def _chunking_for(self, arm: Traceable, runs: int) -> Chunking:
         chunk = chunk_for(-(-runs // len(self.plan.devices)), self._chunks[arm], self._fitting.get(arm, MAX_CHUNK))
         return self.chunking(arm, chunk)
 
-    def _compiled(self, job: Job, runs: int) -> CompiledJob:
+    def _compiled(self, job: AnyJob, runs: int) -> AnyCompiledJob:
         arm, plan = job.arm, self.plan
         while True:
             chunking = self._chunking_for(arm, runs)

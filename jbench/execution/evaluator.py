@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -90,8 +91,24 @@ class ArmFacts:
     parameters: int | None = None
     flops: float | None = None
     chunk: int | None = None
+    can_be_stored: bool = True
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Once:
+    """One run, in full. `result` has its scores and curves, and is empty if it failed with this `error`."""
+
+    result: Mapping[str, Any]
+    seconds: float | None = None
+    error: str = ""
+    log: Path | None = None
+    measured: Measured = field(default_factory=list)
+
+    @property
+    def failure(self) -> str:
+        return (f"See {self.log}\n" if self.log else "") + (self.error or "Its score is NaN.")
 
 
 class Evaluator(ABC):
@@ -101,6 +118,17 @@ class Evaluator(ABC):
     concurrent_arms = 1
     # How many runs of `seconds_a_run` each are done in that time.
     parallel_runs = 1
+    # How many chunks of runs keep the machine busy.
+    chunks_at_once = 1
+    # Whether it builds and trains the arms' recipes, on a `Track`. jbench can then change an optimizer or a budget.
+    trains_recipes = False
+    # Whether it has `weights`.
+    keeps_weights = False
+    # Whether it calls `progress` within a long run, so that silence means a hang.
+    shows_progress = False
+    # The protocol of an experiment that names none, where that is not the track's.
+    protocol: str | None = None
+    track: Any = None
 
     def __init__(self, lower_is_better: bool = True, progress: Progress | None = None) -> None:
         self.lower_is_better = lower_is_better
@@ -112,6 +140,19 @@ class Evaluator(ABC):
     @abstractmethod
     def evaluate(self, arm: Arm, runs: Runs) -> Results:
         """The results of each run, in order. A run's scores depend on nothing but its arm, setting and seed."""
+
+    def once(self, arm: Arm, setting: Mapping[str, Any], seed: int, probes: Sequence[Probe] = ()) -> Once:
+        """One run, looked at closely."""
+        self.prepare(arm, probes)
+        results = self.evaluate(arm, [(setting, seed)])
+        names = ("validation", "test", "train_curve", "validation_curve")
+        measured = self.probe(arm, [(setting, seed)], probes) if probes else []
+        result = {name: getattr(results, name)[0].tolist() for name in names}
+        return Once(result, float(results.seconds[0]), measured=measured)
+
+    def sources(self, arm: Arm) -> list[Path] | None:
+        """The files whose change makes the arm train again, or None where its code is known without them."""
+        return None
 
     def losses(self, scores: NDArray[Any]) -> NDArray[Any]:
         """The scores, turned so that lower is better."""

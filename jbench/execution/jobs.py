@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jbench.execution.segments import Segments
-from jbench.execution.sources import is_key, size_of, to_host, words_of
+from jbench.execution.sources import is_key, size_of, to_host
 from jbench.execution.traced_arms import PER_RUN, TracedArm
 from jbench.spec.predictions import Probe
+from jbench.training.batches import words_of
 from jbench.training.measuring import probe_steps
 from jbench.xla.programs import Chunking, Compiled, Program
 

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -89,14 +88,11 @@ class Plan:
         return 0.5 * psutil.virtual_memory().available / len(self.devices)
 
 
-def precision() -> str:
-    """The precision of training's matmuls: what JAX was told, or else float32."""
-    return jax.config.values["jax_default_matmul_precision"] or "float32"
-
-
-def stated_precision() -> AbstractContextManager[Any]:
-    """Trace at that precision. Left to itself, a GPU takes TF32 and a TPU bfloat16, which moves single seeds."""
-    return nullcontext() if jax.default_backend() == "cpu" else jax.default_matmul_precision(precision())
+def plan_of(plan: Plan | None, chunk: int | None) -> Plan:
+    if not isinstance(plan, Plan | None):
+        raise JbenchError(f"plan is a jbench.Plan, such as Plan('accelerator'), not {plan!r}.")
+    plan = plan or Plan()
+    return plan if chunk is None else replace(plan, chunk=chunk)
 
 
 def chunk_for(runs: int, compiled: Sequence[int], most: int = MAX_CHUNK) -> int:

@@ -12,7 +12,6 @@ import numpy as np
 
 from jbench.execution.sources import is_key, size_of
 from jbench.execution.store import Checkpoint
-from jbench.training.loop import State
 
 _SEGMENT_SECONDS = 0.5
 _GROWTH = 4
@@ -40,7 +39,7 @@ class Segments:
     def seconds(self) -> float:
         return time.perf_counter() - self._began
 
-    def resume(self, state: State, measured: Any) -> tuple[State, Any]:
+    def resume(self, state: Any, measured: Any) -> tuple[Any, Any]:
         """The saved state with what probes had measured until then, or else these first ones."""
         like = (np.float64(0), state, measured)
         content = self._checkpoint.load() if self._checkpoint else None
@@ -51,7 +50,7 @@ class Segments:
         self.step = int(np.asarray(state.learner.step)[0])
         return state, measured
 
-    def advance(self, take_steps: Callable[[State, Any], State], state: State, measured: Any, until: int) -> State:
+    def advance(self, take_steps: Callable[[Any, Any], Any], state: Any, measured: Any, until: int) -> Any:
         """The state at the step `until`. `measured` is saved beside it."""
         aim = min(_SEGMENT_SECONDS, self._interval / 2)
         while self.step < until:

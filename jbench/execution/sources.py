@@ -9,32 +9,20 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
 from jbench.errors import JbenchError
+from jbench.spec.arm import Arm
+from jbench.spec.axes import RATE_NAMES, Setting, static
 from jbench.spec.track import Splits, Track
 from jbench.training import batches
+from jbench.training.batches import SEED, key_from, words_of
 from jbench.xla.programs import Chunking, Program
 
 MAX_SEED_BYTES = 16 << 30
-SEED = jax.ShapeDtypeStruct((2,), np.uint32)  # Programs take a seed as two words, since JAX has no int64 by default.
-
-
-def key_of(seed: int) -> Array:
-    """A seed's key. Below 2**32 it is `jax.random.key(seed)`."""
-    return key_from(words_of(np.array([seed]))[0])
 
 
 def size_of(arrays: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(arrays))
-
-
-def words_of(seeds: NDArray[Any]) -> NDArray[np.uint32]:
-    return np.stack([seeds >> 32, seeds & 0xFFFFFFFF], -1).astype(np.uint32)
-
-
-def key_from(words: Any) -> Array:
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def watch_global_randomness() -> Callable[[str], list[str]]:
@@ -54,6 +42,22 @@ def watch_global_randomness() -> Callable[[str], list[str]]:
         ]
 
     return warnings
+
+
+def blame_a_traced_float(arm: Arm, floats: Setting, trace: Callable[[Arm, Setting], Any], error: Exception) -> None:
+    """Raise a plainer error if the arm traces once some floats are Python numbers, which `trace` is given too."""
+    for names in [*([name] for name in floats), list(floats)]:
+        try:
+            trace(arm.over(**{name: static([floats[name]]) for name in names}), {name: floats[name] for name in names})
+        except Exception:
+            continue
+        message = (
+            f"{' and '.join(names)} cannot be traced: the code needs a plain number there. "
+            f"Declare the axis as {names[0]}=jbench.static([...]), which compiles once for each value."
+        )
+        if len(names) == 1 and names[0] in RATE_NAMES:
+            message += " For a schedule, build it with a peak of 1 and pass lambda t: lr * schedule(t)."
+        raise JbenchError(message) from error
 
 
 class TracedData:

@@ -1,5 +1,6 @@
 """An arm on a track, traced into the programs that start, advance, finish and probe a run."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -9,17 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbench.errors import JbenchError
-from jbench.execution.sources import SEED, Source, key_from, watch_global_randomness
+from jbench.errors import ModelWarning, Serious
+from jbench.execution.plans import Plan
+from jbench.execution.sources import Source, blame_a_traced_float, watch_global_randomness
 from jbench.spec.arm import Arm, Recipe
-from jbench.spec.axes import RATE_NAMES, Setting, static
+from jbench.spec.axes import Setting
 from jbench.spec.predictions import Probe
 from jbench.spec.track import rows
 from jbench.training import loop, optimizers
-from jbench.training.batches import STEP, Drawn
+from jbench.training.batches import SEED, STEP, Drawn, key_from
 from jbench.training.constant import constant_score
 from jbench.training.measuring import measure_at
-from jbench.training.network import Net, Variables
+from jbench.training.model import Variables
+from jbench.training.network import Net
 from jbench.xla.jaxprs import flops
 from jbench.xla.programs import Program, alike_in_all_runs
 from jbench.xla.tracing import Traced, trace
@@ -33,7 +36,7 @@ _LONG_STEPS, _LONG_FLOPS = 2000, 5e10
 class _Parts(NamedTuple):
     """A run's first state, and its traced functions of a state."""
 
-    state: loop.State
+    state: loop.Progress
     advance: Traced
     finish: Traced
     scored: Traced
@@ -61,17 +64,29 @@ class TracedArm:
         self.has_schedule = False
         randomness = watch_global_randomness()
         try:
-            self.start, self._parts = self._trace()
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", ModelWarning)
+                self.start, self._parts = self._trace()
         except Exception as error:
-            self._blame_a_traced_float(floats, error)
+            blame_a_traced_float(arm, floats, partial(self._trace_with, statics), error)
             raise
         self.warnings = randomness(arm.name)
+        for each in caught:
+            if each.category is ModelWarning:
+                self.warnings.append(Serious(each.message))
+            else:
+                warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+        self.warnings = list(dict.fromkeys(self.warnings))
         self.whole = self._replaying(self._whole)
         self.state = self.whole.outputs[1]
         self.has_weights_per_seed = not any(self.start.uses(1))
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(self.start.outputs["params"]))
         self.flops = flops(self.whole.jaxpr)
-        self.is_long = source.budget.steps >= _LONG_STEPS or self.flops >= _LONG_FLOPS
+        self.steps = source.budget.steps
+        self.is_long = self.steps >= _LONG_STEPS or self.flops >= _LONG_FLOPS
+
+    def fixed_chunk(self, plan: Plan) -> int | None:
+        return plan.fixed_chunk(self.flops / self.steps, self.source.bytes_per_seed)
 
     @cached_property
     def seed_start(self) -> Program:
@@ -94,7 +109,7 @@ class TracedArm:
         """`advance` for a vmap. Step counters stay plain numbers, as they are in `whole`."""
         varies = self.whole.varies_by_run((*PER_RUN, True))[1]
 
-        def advance(parts: _Parts, _: Variables, state: loop.State, steps: Array) -> Any:
+        def advance(parts: _Parts, _: Variables, state: loop.Progress, steps: Array) -> Any:
             state = jax.tree.map(lambda leaf, own: leaf if own else alike_in_all_runs(leaf), state, varies)
             return parts.advance(state, steps)
 
@@ -118,7 +133,8 @@ class TracedArm:
             # Before the first step an optimizer's own weights may not exist yet.
             is_untrained = state.learner.step == 0
             variables = jax.tree.map(partial(jnp.where, is_untrained), initial, self.weights(*arguments))
-            return measure_at(probes, self.track, *self._context(*inputs), variables, state.learner.opt_state)
+            learner = state.learner
+            return measure_at(probes, self.track, *self._context(*inputs), variables, learner.opt_state, learner.step)
 
         return Program(of_state, *self.inputs, self.start.outputs, self.state)
 
@@ -136,20 +152,24 @@ class TracedArm:
         return Program(score, *self.inputs)
 
     def _trace(self) -> tuple[Program, Program]:
-        start = self._staging(lambda context: loop.start(self.track, context.recipe, context.key, context.drawn))
+        start = self._staging(lambda context: self._training(context).start())
         return start, self._staging(self._trace_run, start.outputs)
+
+    def _trace_with(self, statics: Setting, arm: Arm, fixed: Setting) -> None:
+        self.arm, self.statics = arm, statics | fixed
+        self._trace()
+
+    def _training(self, context: _Context) -> loop.Training:
+        return loop.Training(self.track, context.recipe, context.key, context.drawn)
 
     def _trace_run(self, context: _Context, variables: Variables) -> _Parts:
         self.notes = optimizers.notes(context.recipe, variables["params"])
         self.has_schedule = context.recipe.schedule is not None
-        training = loop.Training(self.track, context.recipe, context.key, context.drawn)
+        training = self._training(context)
         state = training.init(variables)
         advance = trace(training.advance, state, STEP)
-        if _dtypes(advance.outputs) != _dtypes(state):  # A Python number in the state takes its type in the first step.
-            state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, advance.outputs)
-            advance = trace(training.advance, state, STEP)
 
-        def finish(state: loop.State) -> dict[str, Array]:
+        def finish(state: loop.Progress) -> dict[str, Array]:
             fit = training.finish(state)
             validation_curve = jnp.zeros(0) if fit.validation_curve is None else fit.validation_curve
             curves = {"train_curve": fit.train_curve, "validation_curve": validation_curve}
@@ -158,8 +178,8 @@ class TracedArm:
         scored = trace(lambda state: training.scored(state.learner).variables, state)
         return _Parts(state, advance, trace(finish, state), scored)
 
-    def _whole(self, parts: _Parts, variables: Variables) -> tuple[dict[str, Array], loop.State]:
-        state = parts.advance(parts.state, jnp.int32(self.source.budget.steps))
+    def _whole(self, parts: _Parts, variables: Variables) -> tuple[dict[str, Array], loop.Progress]:
+        state = parts.advance(parts.state, jnp.asarray(self.source.budget.steps, jnp.int32))
         return _scores(parts, variables, state), state
 
     def _context(self, seed: Array, floats: Array, own: Any, shared: Any) -> _Context:
@@ -181,30 +201,8 @@ class TracedArm:
 
         return Program(replay, *self.inputs, self.start.outputs, *more)
 
-    def _blame_a_traced_float(self, floats: Setting, error: Exception) -> None:
-        """Raise a plainer error if the run traces once a float is a Python number."""
-        arm, statics = self.arm, self.statics
-        for names in [*([name] for name in floats), list(floats)]:
-            self.arm = arm.over(**{name: static([floats[name]]) for name in names})
-            self.statics = statics | {name: floats[name] for name in names}
-            try:
-                self._trace()
-            except Exception:
-                continue
-            message = (
-                f"{' and '.join(names)} cannot be traced: the code needs a plain number there. "
-                f"Declare the axis as {names[0]}=jbench.static([...]), which compiles once for each value."
-            )
-            if len(names) == 1 and names[0] in RATE_NAMES:
-                message += " For a schedule, build it with a peak of 1 and pass lambda t: lr * schedule(t)."
-            raise JbenchError(message) from error
 
-
-def _scores(parts: _Parts, initial: Variables, state: loop.State) -> dict[str, Array]:
+def _scores(parts: _Parts, initial: Variables, state: loop.Progress) -> dict[str, Array]:
     """What is kept of a run: its scores, its curves, and a checksum of each array of its first weights."""
     checksums = [jnp.abs(w + 1).sum(dtype=jnp.float32) for w in jax.tree.leaves(initial["params"])]
     return {**parts.finish(state), "start": jnp.stack(checksums)}
-
-
-def _dtypes(tree: Any) -> list[Any]:
-    return [jax.typeof(leaf).dtype for leaf in jax.tree.leaves(tree)]

@@ -11,17 +11,18 @@ from numpy.typing import NDArray
 
 from jbench.errors import InvalidExperiment, JbenchError
 from jbench.execution.evaluator import Evaluator
-from jbench.experiment.design import Design
+from jbench.experiment.design import Design, depends_on, tune
+from jbench.experiment.entries import Entry
 from jbench.experiment.judging import judge
-from jbench.experiment.placebos import Placebo
+from jbench.experiment.placebos import Placebo, placebos_of
 from jbench.experiment.studied import Studied
-from jbench.experiment.tuning import depends_on, tune
 from jbench.spec.arm import Arm
-from jbench.spec.script import MAX_SEED, Script
+from jbench.spec.script import MAX_SEED
 from jbench.stats.comparison import Comparison, penalised
 from jbench.stats.overall import Cell, GridVerdict, judge_grid
 from jbench.stats.rates import rate
 from jbench.stats.verdicts import BETTER, LOOKS, UNDECIDED
+from jbench.training.optimizers import adam
 
 MAX_EXPERIMENTS = 10_000
 MAX_IDEAS = 50
@@ -45,6 +46,14 @@ class Subject:
     design: Design
     placebos: Sequence[Placebo]
     decades: float = 1.0
+
+    @classmethod
+    def of(cls, entry: Entry, rate_only: bool) -> "Subject":
+        """An entry's track, with the placebos of its baseline."""
+        baseline = entry.arms["baseline"]
+        placebos = placebos_of(baseline, entry.default_baseline)
+        decades = 2.0 if baseline is adam else 1.0  # Plain Adam also has to find an optimum far outside its range.
+        return cls(entry.track.name, entry.evaluator, entry.design, placebos[:1] if rate_only else placebos, decades)
 
 
 class Scored(NamedTuple):
@@ -92,7 +101,7 @@ def calibrate(
 
     design, lower_is_better = subject.design, subject.evaluator.lower_is_better
     rules = [replace(design, seeds=n) for n in counts]
-    if design.protocol != "classic" and max(LOOKS) in counts:
+    if not design.tuner.is_biased and max(LOOKS) in counts:
         rules.append(replace(design, seeds="auto"))
     result = _heading([subject], experiments)
     for rule in rules:
@@ -143,6 +152,11 @@ def calibrate_grid(
     return _heading(subjects, experiments) | {"ideas": ideas, "claims": rows}
 
 
+def usual_seeds(design: Design) -> int:
+    """The seeds at which to judge, where none are asked for."""
+    return 16 if design.tuner.is_biased else int(design.seeds)
+
+
 class _Experiment:
     """One set of seeds on one track, on which a baseline is tuned once for all its placebos."""
 
@@ -153,11 +167,11 @@ class _Experiment:
 
     def blocks(self, baseline: Arm, placebo: Arm, counts: Sequence[int]) -> dict[int, list[Scored]]:
         """For each number of seeds, the scores of as many experiments of that size as these runs hold."""
-        if self.design.protocol == "classic":  # The idea chooses on all its seeds, so fewer seeds are no part of more.
+        if self.design.tuner.is_biased:  # The idea chooses on all its seeds, so fewer seeds are no part of more.
             return {n: [self._scored(baseline, placebo, n)] for n in counts}
         most = max(counts)
         scored = self._scored(baseline, placebo, most)
-        if self.design.protocol == "lean":  # Later seeds are tuned better than the first ones of an experiment.
+        if not self.design.tuner.seeds_are_alike:
             return {n: [scored.block(0, n)] for n in counts}
         return {n: [scored.block(start, n) for start in range(0, most - n + 1, n)] for n in counts}
 
@@ -187,7 +201,7 @@ def _checked_counts(subjects: Sequence[Subject], experiments: int, seeds: Sequen
 
 
 def _is_script(subject: Subject) -> bool:
-    return isinstance(subject.placebos[0].arms(1.0)[0], Script)
+    return not subject.placebos[0].arms(1.0)[0].has_recipe
 
 
 def _seed_of(subject: Subject, number: int, experiments: int) -> int:

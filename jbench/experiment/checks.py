@@ -8,16 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from jbench.execution.evaluator import Evaluator, Results
-from jbench.execution.scripts.evaluator import ScriptEvaluator
-from jbench.execution.scripts.outcomes import Outcome
-from jbench.execution.sweeps import JaxEvaluator
+from jbench.execution.evaluator import Evaluator, Once, Results
 from jbench.experiment.entries import Entry, Task, code_hash
 from jbench.experiment.grid import Grid
 from jbench.experiment.studies import TRIALS
 from jbench.spec.arm import Arm
 from jbench.spec.axes import Setting, describe
-from jbench.spec.script import ScriptTrack
+from jbench.spec.idea import AnyTrack
 from jbench.spec.track import Track
 from jbench.tracebacks import explain
 
@@ -25,7 +22,7 @@ _TRIAL_FLOPS = 2e10
 _FEWEST_STEPS = 20  # Enough to leave a warm-up, during which arms may train alike.
 
 # Makes a new evaluator, which has seen no run and reads no stored one.
-Fresh = Callable[[Track | ScriptTrack], Evaluator]
+Fresh = Callable[[AnyTrack], Evaluator]
 
 
 @dataclass(frozen=True)
@@ -60,29 +57,28 @@ Checks = Generator[Check, None, Estimate | None]
 def check(entry: Entry, fresh: Fresh) -> Checked:
     """Try the entry's arms. An error in the user's code is a failed check."""
     checks, estimate = list[Check](), None
-    scripted = isinstance(entry.track, ScriptTrack)
+    of_recipes = entry.evaluator.trains_recipes
     with ExitStack() as stack:
 
-        def closed_later(track: Track | ScriptTrack) -> Evaluator:
+        def closed_later(track: AnyTrack) -> Evaluator:
             evaluator = fresh(track)
             stack.callback(evaluator.close)
             return evaluator
 
-        steps = _script_checks(entry, closed_later) if scripted else _jax_checks(entry, closed_later)
+        steps = _recipe_checks(entry, closed_later) if of_recipes else _black_box_checks(entry, closed_later)
         try:
             while True:
                 checks.append(next(steps))
         except StopIteration as end:
             estimate = end.value
         except Exception as error:
-            name = "runs" if scripted else "training" if checks else "shapes"
+            name = "runs" if not of_recipes else "training" if checks else "shapes"
             checks.append(Check(name, "fail", explain(error)))
     return Checked(all(each.status != "fail" for each in checks), checks, estimate)
 
 
-def _jax_checks(entry: Entry, fresh: Fresh) -> Checks:
-    arms, evaluator, track = entry.arms, entry.evaluator, entry.track
-    assert isinstance(evaluator, JaxEvaluator) and isinstance(track, Track)
+def _recipe_checks(entry: Entry, fresh: Fresh) -> Checks:
+    arms, evaluator, track = entry.arms, entry.evaluator, entry.evaluator.track
     candidate = arms["idea"]
     first = code_hash(entry)
     facts = evaluator.arm_facts(candidate, candidate.middle())
@@ -93,7 +89,7 @@ def _jax_checks(entry: Entry, fresh: Fresh) -> Checks:
         yield Check("recipe", "warn", warning)
     if first != code_hash(replace(entry, task=Task(fresh(track)))):
         yield Check("purity", "fail", "two traces differ. Draw from a JAX key, not from NumPy, the clock or a counter")
-    elif evaluator.job(evaluator.traced(candidate, candidate.middle()), "scores").digest is None:
+    elif not facts.can_be_stored:
         yield Check("purity", "warn", "it calls back into Python, so its results cannot be stored")
     else:
         yield Check("purity", "pass", "two traces give the same program")
@@ -117,7 +113,7 @@ def _jax_checks(entry: Entry, fresh: Fresh) -> Checks:
     training = 0.0
     for role, arm in arms.items():
         full, tested = (each.arm_facts(arm, arm.middle()) for each in (evaluator, short))
-        at_once = (tested.chunk or 1) * evaluator.plan.workers
+        at_once = (tested.chunk or 1) * evaluator.chunks_at_once
         timed = short.evaluate(arm, [(arm.middle(), i // TRIALS) for i in range(at_once)])
         training += runs[role] * float(timed.seconds.mean()) * (full.flops or 1) / (tested.flops or 1)
     compilations = len({_program(arm, setting) for arm in arms.values() for setting in arm.combinations()})
@@ -147,43 +143,44 @@ def _differences(arms: dict[str, Arm], tried: dict[str, Results]) -> Generator[C
         )
 
 
-def _script_checks(entry: Entry, fresh: Fresh) -> Checks:
+def _black_box_checks(entry: Entry, fresh: Fresh) -> Checks:
     """Three runs of the candidate and three of the baseline: one seed twice, and another seed."""
     evaluator, again = entry.evaluator, fresh(entry.track)
-    assert isinstance(evaluator, ScriptEvaluator) and isinstance(again, ScriptEvaluator)
     Grid([entry]).prepare()
-    seeds, firsts = entry.design.evaluation_seeds(2), dict[str, Outcome]()
+    seeds, firsts = entry.design.evaluation_seeds(2), dict[str, Once]()
     for role, called in (("idea", "the candidate"), ("baseline", "the baseline")):
         arm = entry.arms[role]
         for setting in _trials(arm, entry.arms["baseline"]):
-            ((run, first),) = evaluator.attempt(arm, [(setting, seeds[0])])
-            if first.kind == "finished" and not first.diverged:
+            first = evaluator.once(arm, setting, seeds[0])
+            if first.result and np.isfinite([first.result["validation"], first.result["test"]]).all():
                 break
         else:
-            yield Check("runs", "fail", f"{called} failed. See {run.log}\n{first.brief_error or 'Its score is NaN.'}")
+            yield Check("runs", "fail", f"{called} failed. {first.failure}")
             return None
-        (_, repeated), (run, other) = again.attempt(arm, [(setting, seed) for seed in seeds])
+        repeated, other = (again.once(arm, setting, seed) for seed in seeds)
         scores = f"validation {first.result['validation']:.4g} and test {first.result['test']:.4g}"
         yield Check("runs", "pass", f"{called} gives {scores}, in {first.seconds:.3g} s")
-        if other.kind != "finished":
-            yield Check("runs", "warn", f"{called} failed on another seed. See {run.log}\n{other.brief_error}")
+        if not other.result:
+            yield Check("runs", "warn", f"{called} failed on another seed. {other.failure}")
         yield from _randomness(called, first, repeated, other)
+        for warning in again.arm_facts(arm, setting).warnings if evaluator.sources(arm) is None else ():
+            yield Check("function", "warn", warning)
         firsts[role] = first
-        watched = ", ".join(path.name for path in evaluator.sources(arm))
-        if watched:
-            yield Check("files", "pass", f"{called} trains again after an edit to: {watched}")
-        else:
+        if watched := evaluator.sources(arm):
+            names = ", ".join(path.name for path in watched)
+            yield Check("files", "pass", f"{called} trains again after an edit to: {names}")
+        elif watched is not None:
             yield Check("files", "warn", f"jbench sees none of the code of {called}. List it in files=[...]")
     if firsts["idea"].result == firsts["baseline"].result:
         yield Check("effect", "fail", "the candidate changes nothing: it gives exactly the baseline's result")
     else:
         yield Check("effect", "pass", "the candidate's result differs from the baseline's")
     runs = _expected_runs(entry)
-    seconds = sum(count * firsts.get(role, firsts["idea"]).seconds for role, count in runs.items())
+    seconds = sum(count * (firsts.get(role, firsts["idea"]).seconds or 0) for role, count in runs.items())
     return Estimate(min(entry.design.looks), sum(runs.values()), seconds / evaluator.parallel_runs)
 
 
-def _randomness(called: str, first: Outcome, repeated: Outcome, other: Outcome) -> Generator[Check, None, None]:
+def _randomness(called: str, first: Once, repeated: Once, other: Once) -> Generator[Check, None, None]:
     if repeated.result != first.result:
         second = f"{repeated.result['test']:.6g}" if repeated.result else "no result"
         yield Check(
@@ -222,7 +219,7 @@ def _program(arm: Arm, setting: Setting) -> tuple[object, str]:
 
 
 def _expected_runs(entry: Entry) -> dict[str, int]:
-    runs = {each.role: each.expected_runs() for each in Grid([entry]).arms()}
+    runs = {each.role: each.expected_runs for each in Grid([entry]).arms()}
     if entry.idea.probes:
         runs["idea"] += min(entry.design.looks)
     return runs

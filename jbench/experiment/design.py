@@ -1,15 +1,22 @@
 """How an experiment is run: its protocol, its seeds, and when it looks at the evidence."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Integral
 
-from jbench.errors import InvalidExperiment, JbenchError, unknown
+from jbench.errors import InvalidExperiment, JbenchError, choose
+from jbench.execution.evaluator import Evaluator
+from jbench.experiment.classic import Classic
+from jbench.experiment.lean import Lean
+from jbench.experiment.protocol import Protocol, Search, shared_lists, shared_ranges
+from jbench.experiment.studied import Studied
+from jbench.experiment.studies import Studies
+from jbench.spec.arm import Arm
 from jbench.stats.comparison import check_margin
 from jbench.stats.permutation import MAX_PAIRS
 from jbench.stats.verdicts import ALPHA, LOOKS, MIN_SEEDS
 
-DEFAULT_SEEDS = {"studies": 16, "lean": 8, "classic": 8}
-_PILOT_SEEDS = {"studies": 4, "lean": 1, "classic": 0}
+PROTOCOLS: dict[str, Protocol] = {"studies": Studies(), "lean": Lean(), "classic": Classic()}
 _BLOCK = 1_000_000
 
 
@@ -20,7 +27,7 @@ class Design:
     Attributes:
         seeds: The number of paired seeds, or "auto" to add seeds until the evidence is clear.
         seed: Which set of seeds to use. Each value owns a million of them.
-        protocol: How the arms are tuned: "studies", "lean" or "classic".
+        protocol: How the arms are tuned: a name in `PROTOCOLS`.
         margin: A gain in percent that the experiment should find or rule out.
         preliminary: Take the upper half of the million, so that a later experiment sees fresh seeds.
         seeds_pick_choices: Let each seed pick again in a list that both arms tune. Without it the pilot picks for all
@@ -39,14 +46,13 @@ class Design:
     seeds_pick_choices: bool = True
 
     def __post_init__(self) -> None:
-        if self.protocol not in DEFAULT_SEEDS:
-            raise unknown("protocol", self.protocol, DEFAULT_SEEDS)
+        choose("protocol", self.protocol, PROTOCOLS)
         if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**32):
             raise JbenchError(f"seed is a whole number from 0 to {2**32 - 1}, not {self.seed!r}.")
         check_margin(self.margin)
         if self.seeds == "auto":
-            if self.protocol == "classic":
-                raise JbenchError("Seeds 'auto' need the studies or the lean protocol. Give classic a number of seeds.")
+            if self.tuner.is_biased:
+                raise JbenchError(f"Seeds 'auto' need a protocol without bias. Give {self.protocol} a number of seeds.")
         elif not (isinstance(self.seeds, Integral) and 1 <= int(self.seeds) <= MAX_PAIRS):
             raise JbenchError(
                 f"seeds is 'auto' or a whole number from {MIN_SEEDS} to {MAX_PAIRS:,}, not {self.seeds!r}."
@@ -57,16 +63,45 @@ class Design:
             )
 
     @property
+    def tuner(self) -> Protocol:
+        return PROTOCOLS[self.protocol]
+
+    @property
     def looks(self) -> dict[int, float]:
         """The numbers of seeds at which the evidence is tested, each with its threshold."""
         return LOOKS if self.seeds == "auto" else {int(self.seeds): ALPHA}
 
     @property
     def pilot_seeds(self) -> range:
-        """The seeds that only tune, and are never evaluated. `classic` has none."""
-        return self.evaluation_seeds(_BLOCK // 2)[_BLOCK // 2 - _PILOT_SEEDS[self.protocol] :]
+        """The seeds that only tune, and are never evaluated."""
+        return self.evaluation_seeds(_BLOCK // 2)[_BLOCK // 2 - self.tuner.pilot_seeds :]
 
     def evaluation_seeds(self, n: int) -> range:
         """The first `n` of the seeds whose test scores are compared."""
         first = int(self.seed) * _BLOCK + self.preliminary * _BLOCK // 2
         return range(first, first + n)
+
+    def search(self, arm: Arm, n: int, opponent: Arm, role: str) -> Search:
+        """The tuning of an arm on the first `n` seeds."""
+        return Search(
+            arm=arm,
+            seeds=self.evaluation_seeds(n),
+            pilot_seeds=self.pilot_seeds,
+            ranges=shared_ranges(arm, opponent),
+            lists=shared_lists(arm, opponent) if self.seeds_pick_choices else [],
+            is_baseline=role == "baseline",
+        )
+
+
+def tune(
+    evaluator: Evaluator, arm: Arm, design: Design, n: int, opponent: Arm, role: str, so_far: Studied | None = None
+) -> Studied:
+    """An arm's scores on the design's first `n` seeds. `so_far` is an earlier result of this call, for fewer."""
+    if so_far and len(so_far.seeds) >= n:
+        return so_far
+    return design.tuner.tune(evaluator, design.search(arm, n, opponent, role), so_far)
+
+
+def depends_on(arm: Arm, opponent: Arm) -> Hashable:
+    """All that `tune` takes from the opponent. Opponents with equal values here give the arm the same scores."""
+    return tuple(shared_ranges(arm, opponent)), tuple(shared_lists(arm, opponent))

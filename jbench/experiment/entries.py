@@ -10,10 +10,8 @@ from jbench.execution.evaluator import Evaluator
 from jbench.experiment.design import Design
 from jbench.spec.arm import Arm
 from jbench.spec.axes import describe
-from jbench.spec.idea import Idea
+from jbench.spec.idea import AnyTrack, Idea
 from jbench.spec.predictions import Probe
-from jbench.spec.script import Script, ScriptTrack
-from jbench.spec.track import Track
 
 # Whom each arm is tuned against: the ranges that the two share are searched alike.
 OPPONENTS = {"baseline": "idea", "idea": "baseline", "off": "baseline"}
@@ -60,7 +58,7 @@ class Entry:
     warnings: Sequence[str] = ()
 
     @property
-    def track(self) -> Track | ScriptTrack:
+    def track(self) -> AnyTrack:
         assert not isinstance(self.idea.track, str), "an entry's track is loaded"
         return self.idea.track
 
@@ -80,8 +78,7 @@ class Entry:
     def baseline_key(self) -> Hashable:
         """The same for the entries of one task that meet the same baseline."""
         baseline = self.arms["baseline"]
-        of_script = (baseline.files, baseline.factors, baseline.reseed) if isinstance(baseline, Script) else None
-        return baseline.build, repr((baseline.space, self.default_baseline.space, of_script))
+        return baseline.identity, repr((baseline.space, self.default_baseline.space))
 
     def probes(self, role: str) -> Sequence[Probe]:
         return self.idea.probes if role == "idea" else ()

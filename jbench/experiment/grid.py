@@ -3,19 +3,18 @@
 from collections.abc import Hashable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jbench.execution.evaluator import Evaluator
-from jbench.experiment.design import Design
+from jbench.experiment.design import Design, depends_on, tune
 from jbench.experiment.entries import OPPONENTS, Entry
 from jbench.experiment.outcomes import BaselineBudget, GridOutcome, Outcome, conclude, outcome_of
 from jbench.experiment.studied import Studied
 from jbench.experiment.toys import toy_warnings
-from jbench.experiment.tuning import depends_on, expected_runs, tune
 from jbench.spec.arm import Arm
-from jbench.spec.script import ScriptTrack
 from jbench.stats.comparison import penalised
 from jbench.stats.overall import label
 from jbench.stats.speedup import Speedup, next_multiple, speedup
@@ -41,8 +40,9 @@ class GridArm:
             self.studied = tune(self.evaluator, self.arm, self.design, n, self.opponent, self.role, self.studied)
         return self.studied
 
+    @cached_property
     def expected_runs(self) -> int:
-        return expected_runs(self.arm, self.design, min(self.design.looks), self.opponent)
+        return self.design.tuner.cost(self.design.search(self.arm, min(self.design.looks), self.opponent, self.role))
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Grid:
         for entry in self.entries:
             for role, arm in entry.arms.items():
                 entry.evaluator.prepare(arm, entry.probes(role))
-            if self.with_speedup and isinstance(entry.track, ScriptTrack):  # It may take no budget.
+            if self.with_speedup and not entry.evaluator.trains_recipes:  # The arm may take no budget.
                 entry.task.at(2 * entry.budget).prepare(entry.arms["baseline"])
 
     def run(self) -> GridOutcome:

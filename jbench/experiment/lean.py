@@ -20,8 +20,9 @@ from jbench.experiment.bracketing import Bracketing
 from jbench.experiment.contender import Contender
 from jbench.experiment.ledger import Ledger, Position, Trial
 from jbench.experiment.pilot import SPACING, Tried, Tuning, clearly_behind, noise_level
+from jbench.experiment.protocol import Protocol, Search
 from jbench.experiment.studied import Studied
-from jbench.spec.arm import MAX_RANGES, Arm
+from jbench.spec.arm import MAX_RANGES
 
 TRIALS = 3
 _FIRST_WAVE = 2
@@ -54,29 +55,26 @@ class _Search:
         return Trial(self.contender.combination, position, self.seed)
 
 
-def study(
-    evaluator: Evaluator,
-    arm: Arm,
-    pilot_seed: int,
-    seeds: Sequence[int],
-    ranges: Sequence[str],
-    lists: Sequence[str],
-    so_far: Studied | None = None,
-) -> Studied:
-    """Each seed's pick by its own validation score, which depends on no later seed.
+class Lean(Protocol):
+    pilot_seeds, seeds_are_alike, trials_differ = 1, False, True
+    method = (
+        "A pilot on one further seed picked among listed values and bracketed each range, widening it where needed. "
+        "Each seed then searched around a centre estimated from the validation scores of the pilot and of earlier "
+        "seeds, on a grid moved by a random shift that all arms shared, and chose by its own validation score. No "
+        "choice used a test score. Since later seeds depend on earlier ones, the test is calibrated by simulation and "
+        "is not exact."
+    )
 
-    Args:
-        evaluator: What trains.
-        arm: The arm to tune.
-        pilot_seed: The seed that brackets the optimum.
-        seeds: The evaluation seeds.
-        ranges: The ranges along which each seed searches, the rate first. The pilot fixes the others.
-        lists: The lists of choices among which each seed picks. The pilot fixes the others.
-        so_far: An earlier result for fewer seeds, whose runs are not trained again.
-    """
+    def tune(self, evaluator: Evaluator, search: Search, so_far: Studied | None) -> Studied:
+        return _study(evaluator, search, so_far)
+
+
+def _study(evaluator: Evaluator, search: Search, so_far: Studied | None) -> Studied:
+    """Each seed's pick, which depends on no later seed. The pilot fixes the axes that the opponent does not tune."""
+    arm, seeds, ranges = search.arm, search.seeds, search.ranges
     names = [*ranges, *(name for name in arm.ranges if name not in ranges)]
     ledger = Ledger(evaluator, arm, names, so_far.finished if so_far else None)
-    contenders, warnings = _pilot(ledger, [pilot_seed, *seeds[:_SPARE_PILOTS]], len(ranges), lists)
+    contenders, warnings = _pilot(ledger, [*search.pilot_seeds, *seeds[:_SPARE_PILOTS]], len(ranges), search.lists)
     centre = ledger.setting(contenders[0].combination, contenders[0].centre)
     in_pilot = len(so_far.tuning.tried) if so_far else len(ledger.finished.rows)
     picks: list[Trial] = []

@@ -8,10 +8,9 @@ from typing import Any
 import optax
 from jax import lax
 
-from jbench.experiment.studies import shared_ranges
+from jbench.experiment.protocol import shared_ranges
 from jbench.spec.arm import Arm, Recipe, arm
 from jbench.spec.axes import RATE_NAMES, log_range
-from jbench.spec.script import Script
 from jbench.training.evaluation_weights import averaged
 from jbench.training.optimizers import adam
 
@@ -64,11 +63,11 @@ def momenta(model: Any, lr: float, b1: float, factor: float) -> Recipe:
     return Recipe(model, optax.adam(lr * factor, b1))
 
 
-def placebos_of(baseline: Arm, track_baseline: Arm | None = None) -> list[Placebo]:
+def placebos_of(baseline: Any, track_baseline: Arm | None = None) -> list[Placebo]:
     """The placebos that can be made of a baseline. The first runs in every experiment, and the others take turns.
 
     Args:
-        baseline: The arm to disguise: Adam, any other JAX arm, or a script.
+        baseline: The arm to disguise: Adam, any other recipe, or an arm that brings its own training.
         track_baseline: The track's own baseline, from which a JAX arm may inherit its optimizer.
 
     Examples:
@@ -81,9 +80,9 @@ def placebos_of(baseline: Arm, track_baseline: Arm | None = None) -> list[Placeb
     # Multiplying a range that cannot widen would change which values the arm can reach, and that is an effect.
     ranges = [name for name in shared_ranges(baseline, baseline) if baseline.ranges[name].widen]
     found = [_scaling(baseline, track_baseline, name) for name in ranges[:2]]
-    other_streams = baseline.reseeded() if isinstance(baseline, Script) else _changed(baseline, track_baseline, _reseed)
+    other_streams = _changed(baseline, track_baseline, _reseed) if baseline.has_recipe else baseline.reseeded()
     found.append(Placebo(RESEEDED, lambda factor: (baseline, other_streams)))
-    if not isinstance(baseline, Script):
+    if baseline.has_recipe:
         evaluated_apart = _changed(baseline, track_baseline, _average, next(iter(ranges), None))
         found.append(Placebo(AVERAGED, partial(_with_factor, baseline, evaluated_apart)))
     return [found[0], *(replace(each, every=4, turn=turn) for turn, each in enumerate(found[1:]))]
@@ -102,9 +101,9 @@ def _of_adam() -> list[Placebo]:
     ]
 
 
-def _scaling(baseline: Arm, track_baseline: Arm | None, axis: str) -> Placebo:
+def _scaling(baseline: Any, track_baseline: Arm | None, axis: str) -> Placebo:
     name = f"{'learning rate' if axis in RATE_NAMES else axis} in disguise"
-    if isinstance(baseline, Script):
+    if not baseline.has_recipe:
         return Placebo(name, lambda factor: (baseline, baseline.disguised(axis, factor)))
     return Placebo(name, partial(_with_factor, baseline, _changed(baseline, track_baseline, axis=axis)))
 

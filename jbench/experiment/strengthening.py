@@ -6,12 +6,11 @@ from dataclasses import replace
 from jbench.errors import JbenchError
 from jbench.experiment.entries import Entry
 from jbench.experiment.strong import Strong, search_idea, strengthen
-from jbench.spec.script import ScriptTrack
 from jbench.training.adamw import adamw
 
 
 def check(entries: Sequence[Entry]) -> None:
-    if any(isinstance(entry.track, ScriptTrack) for entry in entries):
+    if not all(entry.evaluator.trains_recipes for entry in entries):
         raise JbenchError("--strong searches a JAX baseline's AdamW. For a script, give its settings as axes instead.")
 
 

@@ -1,4 +1,4 @@
-"""How an arm gets one score for each seed: by a study of the seed's own, or by the classic grid."""
+"""The `studies` protocol: a pilot centres the ranges, and each seed searches around that centre."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,33 +8,31 @@ from itertools import product
 import numpy as np
 
 from jbench.execution.evaluator import Evaluator, Results
-from jbench.experiment.pilot import SPACING, Tried, Tuning, rank
+from jbench.experiment.pilot import SPACING, Tuning, pilot
+from jbench.experiment.protocol import Protocol, Search
 from jbench.experiment.studied import Studied
 from jbench.spec.arm import Arm
-from jbench.spec.axes import RATE_NAMES, Setting
+from jbench.spec.axes import Setting
 
 TRIALS = 5
 _SCATTERED = 21
 _SCATTER_DECADES = 3.5
-CLASSIC_GRID = (1e-3, 3e-3, 1e-2)
 Round = Callable[[Setting, int], list[Setting]]  # A seed's trials around a centre.
 
 
-def shared_ranges(arm: Arm, opponent: Arm) -> list[str]:
-    """The ranges that both arms tune, the rate first. Without any, the arm's rate or its first range."""
-    own, theirs = ({_common_name(name): name for name in each.ranges} for each in (arm, opponent))
-    common = sorted(own.keys() & {*theirs, "lr"}, key=lambda name: (name != "lr", name))
-    return [own[name] for name in common] or list(arm.ranges)[:1]
+class Studies(Protocol):
+    seeds, pilot_seeds = 16, 4
+    method = (
+        "A pilot on 4 further seeds picked among listed values and centred each range, widening it where needed. "
+        "Each seed then searched from that centre, on a grid moved by a random shift that all arms shared, and chose "
+        "by its own validation score. No choice used a test score."
+    )
 
-
-def shared_lists(arm: Arm, opponent: Arm) -> list[str]:
-    """The lists of choices that both arms tune."""
-    theirs = {_common_name(name) for name in opponent.tuned if name in opponent.choices}
-    return [name for name in arm.tuned if name in arm.choices and _common_name(name) in theirs]
-
-
-def _common_name(name: str) -> str:
-    return "lr" if name in RATE_NAMES else name
+    def tune(self, evaluator: Evaluator, search: Search, so_far: Studied | None) -> Studied:
+        arm, seeds, ranges = search.arm, search.seeds, search.ranges
+        if so_far:
+            return so_far.then(study(evaluator, arm, so_far.tuning, seeds[len(so_far.seeds) :], ranges))
+        return study(evaluator, arm, pilot(evaluator, arm, search.pilot_seeds, ranges, search.lists), seeds, ranges)
 
 
 def rounds(arm: Arm, shared: Sequence[str]) -> list[Round]:
@@ -110,32 +108,5 @@ def study(evaluator: Evaluator, arm: Arm, tuning: Tuning, seeds: Sequence[int], 
         tried=[setting for setting, _ in tried],
         trials=len(every) // len(seeds),
         diverged_runs=int(np.isnan(every.validation).sum()),
-        seconds=float(every.seconds.sum()),
-    )
-
-
-def classic_grid(arm: Arm) -> list[Setting]:
-    """Every combination of the choices with three fixed values of each range."""
-    axes = {name: CLASSIC_GRID if name in arm.ranges else arm.choices[name].values for name in arm.space}
-    return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-
-
-def classic(evaluator: Evaluator, arm: Arm, seeds: Sequence[int], choosing: int) -> Studied:
-    """One setting for all seeds, chosen by the test scores of the first `choosing` of them. This is biased."""
-    grid = classic_grid(arm)
-    tried = evaluator.evaluate(arm, list(product(grid, seeds[:choosing])))
-    tests = tried.test.reshape(len(grid), choosing)
-    best = min(range(len(grid)), key=lambda i: rank(evaluator.losses(tests[i])))
-    rest = [evaluator.evaluate(arm, [(grid[best], seed) for seed in seeds[choosing:]])] if seeds[choosing:] else []
-    every = Results.concatenate([tried, *rest])
-    return Studied(
-        arm=arm,
-        tuning=Tuning(grid[best], list(map(Tried, grid, tests))),
-        seeds=list(seeds),
-        picks=[grid[best]] * len(seeds),
-        results=Results.concatenate([tried[best * choosing : (best + 1) * choosing], *rest]),
-        tried=grid,
-        trials=len(grid),
-        diverged_runs=int(np.isnan(every.test).sum()),
         seconds=float(every.seconds.sum()),
     )

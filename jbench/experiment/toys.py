@@ -23,10 +23,9 @@ _NEWTON_STEPS = 30
 
 def toy_warnings(evaluator: Evaluator, baseline: Studied) -> list[str]:
     """Sentences for the report, where the baseline is no better than a linear model or is still learning fast."""
-    track = getattr(evaluator, "track", None)
-    if not isinstance(track, Track):
+    if not evaluator.trains_recipes:
         return []
-    warnings = []
+    track, warnings = evaluator.track, []
     if pair := _against_linear(evaluator, track, baseline):
         own, linear = pair
         if own >= linear if track.lower_is_better else own <= linear:

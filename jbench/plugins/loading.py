@@ -16,7 +16,7 @@ from typing import Any, overload
 
 from jbench.errors import JbenchError, choose, unknown
 from jbench.plugins import optax_arms, user_files
-from jbench.spec.idea import Idea
+from jbench.spec.idea import AnyTrack, Idea
 from jbench.spec.script import ScriptTrack
 from jbench.spec.track import Track
 
@@ -67,7 +67,7 @@ def load_track(name: str | Path | Track, **options: Any) -> Track: ...
 def load_track(name: ScriptTrack, **options: Any) -> ScriptTrack: ...
 
 
-def load_track(name: str | Path | Track | ScriptTrack, **options: Any) -> Track | ScriptTrack:
+def load_track(name: str | Path | AnyTrack, **options: Any) -> AnyTrack:
     """Load a track by its name, or from a file.
 
     Args:
@@ -86,9 +86,9 @@ def load_track(name: str | Path | Track | ScriptTrack, **options: Any) -> Track 
     return load_any_track(name, **options)
 
 
-def load_any_track(name: str | Path | Track | ScriptTrack, **options: Any) -> Track | ScriptTrack:
+def load_any_track(name: str | Path | AnyTrack, **options: Any) -> AnyTrack:
     """`load_track`, typed for callers that handle both kinds of track."""
-    if isinstance(name, Track | ScriptTrack):
+    if isinstance(name, AnyTrack):
         if options:
             raise JbenchError(
                 f"The track {name.name} is already built and has no options, so {', '.join(options)} cannot be set. "
@@ -100,6 +100,10 @@ def load_any_track(name: str | Path | Track | ScriptTrack, **options: Any) -> Tr
     track = _track_in(_find("tracks", source), options)
     if track is None:
         raise JbenchError(f"{source} defines no track. Add: track = jbench.Track(...)")
+    return with_options_named(track, options)
+
+
+def with_options_named(track: AnyTrack, options: dict[str, Any]) -> AnyTrack:
     written = ",".join(f"{key}={value}" for key, value in options.items())
     return replace(track, name=f"{track.name}:{written}") if options else track
 
@@ -214,10 +218,10 @@ def _python_files(folder: Path) -> list[str]:
     return [str(path) for path in sorted(folder.glob("[!_.]*.py"))]
 
 
-def _track_in(plugin: Any, options: dict[str, Any]) -> Track | ScriptTrack | None:
+def _track_in(plugin: Any, options: dict[str, Any]) -> AnyTrack | None:
     """The module's `track`, or what its `make` returns for the options. None if it offers neither."""
     track = getattr(plugin, "track", plugin)
-    if isinstance(track, Track | ScriptTrack) and not options:
+    if isinstance(track, AnyTrack) and not options:
         return user_files.kept_in_its_folder(plugin, track)
     defaults = track_options(plugin)
     for name, value in options.items():
@@ -231,7 +235,7 @@ def _track_in(plugin: Any, options: dict[str, Any]) -> Track | ScriptTrack | Non
             raise JbenchError(f"The track's `make` is {error}. Set it, or give it a default.") from error
         return None  # A helper's own `make`.
     track = user_files.kept_in_its_folder(plugin, plugin.make)(**options)
-    return user_files.kept_in_its_folder(plugin, track) if isinstance(track, Track | ScriptTrack) else None
+    return user_files.kept_in_its_folder(plugin, track) if isinstance(track, AnyTrack) else None
 
 
 def _check_option(name: str, value: Any, default: Any) -> None:

@@ -15,7 +15,6 @@ from typing import Any, TypeVar, cast
 from jbench.errors import JbenchError
 from jbench.spec.arm import Arm
 from jbench.spec.idea import Idea
-from jbench.spec.script import Script
 from jbench.spec.track import Track
 
 T = TypeVar("T")
@@ -78,10 +77,8 @@ def _in_folder(defined: Any, folder: Path) -> Any:
         return replace(defined, **parts)
     if isinstance(defined, Track):
         return replace(defined, data=_in_folder(defined.data, folder))
-    if isinstance(defined, Script):  # Its process runs the file again, and so moves by itself.
-        return defined
-    if isinstance(defined, Arm):
-        return replace(defined, build=_in_folder(defined.build, folder))
+    if isinstance(defined, Arm):  # A script's process runs the file again, and so moves by itself.
+        return replace(defined, build=_in_folder(defined.build, folder)) if defined.has_recipe else defined
     return _called_in(folder, defined) if callable(defined) else defined
 
 

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from msgspec import to_builtins
 from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from jbench import __version__
+from jbench.errors import JbenchError
 from jbench.execution.evaluator import Evaluator, Measured, TaskFacts
+from jbench.experiment.entries import Entry
 from jbench.experiment.grid import seconds_a_run
 from jbench.experiment.outcomes import GridOutcome, Outcome
 from jbench.experiment.pilot import rank
@@ -65,6 +68,22 @@ def build(grid: GridOutcome, origin: Origin) -> Findings:
             bench_version=3, budget=findings.Budget(**asdict(first.budget) | sizes), reproduce=first.reproduce
         ),
     )
+
+
+def single_run(entry: Entry) -> dict[str, Any]:
+    """The candidate's run on the first seed, at the middle of its axes, as JSON."""
+    arm, probes, seed = entry.arms["idea"], entry.idea.probes, entry.design.evaluation_seeds(1)[0]
+    run = entry.evaluator.once(arm, arm.middle(), seed, probes)
+    if not run.result:
+        raise JbenchError(f"{arm.name} failed. {run.failure}")
+    data: dict[str, Any] = {"idea": entry.idea.name, "track": entry.track.name, "metric": entry.track.metric_name}
+    data |= {"seed": seed, "setting": describe(arm.middle()), "train_curve": [], "validation_curve": []}
+    data |= {"curve_steps": list(entry.evaluator.task_facts().curve_steps or ())}
+    data |= {name: as_json(value) for name, value in run.result.items()}
+    data["probes"] = to_builtins(
+        mechanism(entry.evaluator, probes, run.measured, np.isfinite([run.result["test"]])).probes
+    )
+    return data | ({"seconds": run.seconds, "log": str(run.log)} if run.log else {})
 
 
 def _single(result: Result, details: Details, grid: GridOutcome, origin: Origin) -> findings.SingleFindings:
@@ -212,7 +231,7 @@ def _arm(outcome: Outcome, role: str) -> dict[str, Any]:
         flops=facts.flops,
         seconds=studied.seconds + tuning.seconds,
         seconds_a_run=seconds_a_run(studied),
-        sweep_split="test" if outcome.entry.design.protocol == "classic" else "validation",
+        sweep_split="test" if outcome.entry.design.tuner.is_biased else "validation",
         sweep=[
             findings.Tried(cfg=describe(setting), mean=as_json(rank(each)[1]), n=len(each), diverged=rank(each)[0])
             for setting, each in tuning.tried

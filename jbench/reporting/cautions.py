@@ -18,7 +18,7 @@ def of_outcome(outcome: Outcome, details: Details) -> list[str]:
     for role, studied in outcome.arms.items():
         found += evaluator.arm_facts(studied.arm, studied.picks[0]).warnings
         found += [f"For the {role} arm, {warning}." for warning in studied.tuning.warnings]
-        if (diverged := details.arms[role].diverged) and details.protocol != "finished":
+        if (diverged := details.arms[role].diverged) and details.tuner:
             seeds = details.arms[role].scores.n
             found.append(f"The {role} arm diverged on {diverged} of {seeds} seeds, which were given the worst score.")
     found += [*_of_cost(details), *outcome.comparison.warnings, *outcome.warnings]
@@ -91,16 +91,15 @@ def _own_axes(role: str, arm: ArmRecord, other: ArmRecord) -> Iterator[str]:
 
 def _of_tuning(details: Details) -> Iterator[str]:
     baseline, idea = details.baseline, details.idea
-    if details.protocol == "finished":
+    if (tuner := details.tuner) is None:
         return
-    if details.protocol == "classic":
+    if tuner.is_biased:
         yield "The classic protocol is biased: it chooses settings from a fixed grid by their test scores."
     elif not baseline.ranges:
         yield "The baseline has no log_range, so it is not finely tuned. A gain may come from tuning alone."
-    # Under lean an arm's own lists and ranges add trials by design, and the summary names them.
-    if baseline.trials != idea.trials and details.protocol != "lean":
+    if baseline.trials != idea.trials and not tuner.trials_differ:
         yield f"The baseline had {wording.count(baseline.trials or 0, 'trial')} a seed and the idea {idea.trials}."
-    elif details.protocol != "classic" and not idea.ranges:
+    elif not tuner.is_biased and not idea.ranges:
         lacking = "The idea has no" if baseline.ranges else "Neither arm has a"
         yield f"{lacking} log_range, so a difference may be the luck of the listed values."
 

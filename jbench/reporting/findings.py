@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from jbench.experiment.design import PROTOCOLS
 from jbench.experiment.outcomes import BaselineBudget
+from jbench.experiment.protocol import Protocol
 from jbench.spec.predictions import Bound
 from jbench.stats.comparison import Comparison
 from jbench.stats.overall import Overall, label
@@ -226,6 +228,11 @@ class Details(Struct, frozen=True, kw_only=True):
     budget: Budget
     custom_track: CustomTrack | None
     reproduce: Reproduce
+
+    @property
+    def tuner(self) -> Protocol | None:
+        """How the arms were tuned. None for runs that were finished before."""
+        return PROTOCOLS.get(self.protocol)
 
     @property
     def lower_is_better(self) -> bool:

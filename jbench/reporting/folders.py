@@ -4,13 +4,11 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
 from jbench import __version__
 from jbench.errors import JbenchError
-from jbench.execution.store import ResultStore
 from jbench.files import write_atomically
 from jbench.reporting.findings import VERSION, Row
 from jbench.reporting.report import Report
@@ -61,18 +59,11 @@ def claim_screen(folder: Path, experiment: str, force: bool) -> None:
     _claim(folder, force or not path.exists() or experiment.encode() in path.read_bytes())
 
 
-def write(folder: Path, report: Report, store: ResultStore | None) -> None:
-    """The page is stored too, since drawing it again would be a third of the time of a repeated run."""
-    report.save(folder / FILES[0])
-    digest = _page_digest(report)
-    page = next(store.load(digest), None) if store else None
-    if page is None:
-        from jbench.reporting.rendering.pages import report_page
+def write(folder: Path, report: Report) -> None:
+    from jbench.reporting.rendering.pages import report_page  # Matplotlib is slow to import.
 
-        page = report_page(report).encode()
-        if store:
-            store.save(digest, page)
-    write_atomically(folder / FILES[1], page)
+    report.save(folder / FILES[0])
+    write_atomically(folder / FILES[1], report_page(report))
 
 
 def _claim(folder: Path, free: bool) -> None:
@@ -82,14 +73,6 @@ def _claim(folder: Path, free: bool) -> None:
         )
     write_atomically(folder / ".writable", "", durable=False)
     (folder / ".writable").unlink(missing_ok=True)
-
-
-def _page_digest(report: Report) -> str:
-    # The page does not show what the command cost, which differs in every repeat.
-    shown = re.sub(r'"seconds": [^,]+, "runs_trained": \d+, "runs_reused": \d+', "", json.dumps(dict(report)))
-    code = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".html"))
-    sha = hashlib.sha256((shown + version("matplotlib")).encode() + b"".join(map(Path.read_bytes, code)))
-    return f"{sha.hexdigest()[:40]}-page"
 
 
 def _superseded(folder: Path, identity: Identity, finished: Report | None) -> bool:

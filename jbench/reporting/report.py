@@ -11,7 +11,7 @@ import msgspec
 
 from jbench.errors import JbenchError, choose
 from jbench.files import write_atomically
-from jbench.reporting import upgrading
+from jbench.reporting import stored
 from jbench.reporting.findings import VERSION, Findings, GridFindings, Row, SingleFindings
 from jbench.reporting.rendering.summary import summary
 from jbench.reporting.rendering.text import printable
@@ -82,7 +82,7 @@ class Report(Mapping[str, Any]):
     @cached_property
     def findings(self) -> Findings:
         """The same report as typed records, in the form of the newest version."""
-        return upgrading.typed(self._data)
+        return stored.typed(self._data)
 
     @property
     def version(self) -> int:
@@ -97,11 +97,11 @@ class Report(Mapping[str, Any]):
     @property
     def lower_is_better(self) -> bool:
         """The direction of the score, for one idea in one condition."""
-        return upgrading.lower_is_better(self._details(None))
+        return stored.lower_is_better(self._details(None))
 
     def arms(self, row: int | None = None) -> dict[str, dict[str, Any]]:
         """Each arm's fields by role, with the baseline's `full` moved into place. A grid needs the `row`."""
-        return upgrading.version_1_arms(self._details(row))
+        return stored.stated_arms(self._details(row))
 
     def scores(self, role: str, row: int | None = None) -> list[float]:
         """The test score of each seed.
@@ -111,7 +111,7 @@ class Report(Mapping[str, Any]):
             row: In a grid, the position in `results`.
         """
         choose("arm", role, dict.fromkeys(ROLES))
-        return upgrading.stated_scores(self.arms(row), role)
+        return stored.stated_scores(self.arms(row), role)
 
     def rows(self) -> list[dict[str, Any]]:
         """One row for each seed: the arms' scores, their difference, and the settings chosen.

@@ -15,8 +15,7 @@ from jbench.reporting import wording
 from jbench.reporting.audit import Audit, weak_tuning
 from jbench.reporting.findings import Details, Findings, Mechanism, Row, SingleFindings
 from jbench.reporting.report import Report
-from jbench.reporting.upgrading import Damaged
-from jbench.reporting.verification_v1 import verify_version_1
+from jbench.reporting.stored import Damaged
 from jbench.stats.comparison import Comparison, compare, confidence, invalidity, mostly_failed, penalised, std
 from jbench.stats.overall import Cell, judge_grid
 from jbench.stats.unpaired import compare_unpaired
@@ -28,6 +27,8 @@ _AXIS_VALUE = re.compile(r"\w+=(?:[(\[].*?[)\]]|[^,)]*)")  # As lr=0.01 or hidde
 
 def verify(report: Report) -> Audit:
     if report.version == 1:
+        from jbench.legacy.audit_1 import verify_version_1
+
         return verify_version_1(report)
     audit = Audit(exact=True)
     try:
@@ -142,19 +143,18 @@ def _row(audit: Audit, place: str, row: Row) -> None:
         _comparison(audit, f"{place}off.effect", details.off.effect, against_off)
     _diverged(audit, place, details)
     _mechanism(audit, place, details.mechanism_signature, ~np.isin(np.arange(n), details.idea.diverged_seeds))
-    if details.protocol != "finished":
+    if details.tuner:
         first = details.reproduce.seeds[0]
         consecutive = list(range(first, first + n)) if isinstance(first, int) else None
         audit.expect(f"{place}reproduce.seeds", details.reproduce.seeds, consecutive)
         shared = sorted(set(details.reproduce.seeds) & set(details.reproduce.pilot_seeds))
         audit.expect(f"{place}the pilot's seeds that were evaluated too", shared, [])
-    if details.protocol == "classic":
+    if details.tuner and details.tuner.is_biased:
         audit.warnings += weak_tuning(audit, details)
-    if (details.bench_version, details.protocol) == (2, "studies") and details.shared_lists:
-        audit.warnings.append(
-            f"Both arms tuned the list {details.shared_lists[0]}, and the pilot chose for all seeds. That rule calls "
-            "too many placebos significant. Run the experiment again: each seed now chooses."
-        )
+    if details.bench_version == 2:
+        from jbench.legacy.reports import warnings_of_version_2
+
+        audit.warnings += warnings_of_version_2(details)
     if details.bench_version > 2:
         _result(audit, place or "results[0].", row, found)
 

@@ -113,7 +113,7 @@ def headline(verdict: str | None, idea: str, track: str, baseline: str = "the tu
 
 def opponent(details: Details) -> str:
     """What the idea met. Of finished runs, jbench cannot say that they were tuned."""
-    return details.baseline.name if details.protocol == "finished" else "the tuned baseline"
+    return details.baseline.name if not details.tuner else "the tuned baseline"
 
 
 def opening(details: Details) -> str:
@@ -235,7 +235,7 @@ def limitations(details: Details) -> str:
     parts = [
         f"One track ({details.track}){model} tested{length}.",
         POPULATIONS[details.population],
-        CANNOT_KNOW if details.protocol == "finished" else "",
+        CANNOT_KNOW if not details.tuner else "",
         power(details.comparison),
     ]
     for role, names in details.tuned_by_one_arm.items():
@@ -293,7 +293,7 @@ def grid_limitations(rows: Sequence[Row]) -> str:
         "A claim about other tracks needs the test across tracks, which takes at least six.",
         "Each row's own p and interval are not corrected for the other rows.",
     ]
-    if rows[0].details.protocol == "finished":
+    if not rows[0].details.tuner:
         sentences.append(CANNOT_KNOW)
     populations = dict.fromkeys(row.details.population for row in rows)
     for population in populations:

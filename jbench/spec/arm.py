@@ -2,10 +2,10 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 from jbench.errors import JbenchError, unknown
 from jbench.spec.axes import RATE_NAMES, Axis, Choices, Range, Setting, as_axes, as_choices, is_number, plain
@@ -15,7 +15,7 @@ MAX_RANGES = 6
 GIVEN = ("steps", "key")
 INHERITED = ("optimizer", "schedule")
 
-Augment = Callable[[Any, Any, Any], tuple[Any, Any]]
+Augment = Callable[..., tuple[Any, Any]]
 Schedule = Callable[[Any], Any]
 
 
@@ -23,8 +23,10 @@ Schedule = Callable[[Any], Any]
 class Recipe:
     """What one run trains, and how. An arm's builder returns it.
 
+    A `loss`, a `penalty` or an `augment` that has a further parameter named `step` is given the steps taken so far.
+
     Attributes:
-        model: A flax module.
+        model: A flax module, or a `Model`.
         optimizer: An optax transform.
         penalty: `penalty(net, x, y)`, a term that is added to the loss.
         eval_params: `eval_params(opt_state, params)` gives the weights to score, where they are not the trained ones.
@@ -32,6 +34,7 @@ class Recipe:
         augment: `augment(key, x, y) -> (x, y)` changes each training batch, after the track's own `augment`.
         schedule: The shape of the optimizer's rate, from the step to a factor of at most 1. It changes nothing in this
             recipe's run: a baseline states it so that ideas can inherit it.
+        loss: `loss(prediction, target)` is trained on in place of the track's loss. The score stays the track's.
 
     Examples:
         >>> import jbench as jb, optax
@@ -48,6 +51,7 @@ class Recipe:
     reseed: int = 0
     augment: Augment | None = None
     schedule: Schedule | None = None
+    loss: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +73,8 @@ class Arm:
     space: Mapping[str, Axis]
     _: KW_ONLY
     baseline: "Arm | None" = None
+    # Whether `build` gives a `Recipe`. An arm that brings its own training has `disguised` and `reseeded` instead.
+    has_recipe: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.build.__doc__:  # For help().
@@ -91,25 +97,25 @@ class Arm:
         missing = [name for name in self.inherits if name not in setting]
         if not missing:
             return self.build(model, *args, **setting)
-        import optax
+        from optax import adam
 
         # By position a setting starts with the rate, whether or not the builder names it.
         names = [name for name in self._parameters() if name not in missing]
         rate = next((name for name in RATE_NAMES if name in {*self.space, *setting}), "lr")
         setting |= zip(names if rate in names else [rate, *names], args, strict=False)
-        if "optimizer" in missing:
-            if rate not in setting:
-                raise JbenchError(f"{self.name} takes the baseline's optimizer. Call it with optimizer= or {rate}=.")
-            setting["optimizer"] = optax.adam(setting[rate])
-        if "schedule" in missing:
-            setting["schedule"] = _constant
-        if not self._takes(rate):
-            setting.pop(rate, None)
-        return self.build(model, **setting)
+        if "optimizer" in missing and rate not in setting:
+            raise JbenchError(f"{self.name} takes the baseline's optimizer. Call it with optimizer= or {rate}=.")
+        value = setting.get(rate, 0.0) if self._takes(rate) else setting.pop(rate, 0.0)
+        return self.build(model, **setting, **_handed_down(Recipe(model, adam(value)), missing))
 
     @property
     def name(self) -> str:
         return getattr(self.build, "__name__", "arm")
+
+    @property
+    def identity(self) -> Hashable:
+        """The same for arms that train alike at the same setting, against the same baseline."""
+        return self.build
 
     @property
     def ranges(self) -> dict[str, Range]:
@@ -173,9 +179,8 @@ class Arm:
             self._check_passed_on(values, ancestors)
             parent = ancestors[0]
             inherited = parent.recipe(model, parent._setting_from(values, ancestors), given, ancestors[1:], as_traced)
-            offered = {"optimizer": inherited.optimizer, "schedule": inherited.schedule or _constant}
             values = {name: value for name, value in values.items() if self._takes(name)}
-            values |= {name: offered[name] for name in self.inherits}
+            values |= _handed_down(inherited, self.inherits)
         recipe = self.build(model, **{name: given[name] for name in self.given}, **values)
         if not isinstance(recipe, Recipe):
             raise JbenchError(f"{self.name} must return jbench.Recipe(model, optimizer), not {type(recipe).__name__}.")
@@ -269,8 +274,10 @@ class Arm:
         return self.middle() | own_rate | {name: value for name, value in heir.items() if name in theirs}
 
 
-def _constant(step: Any) -> float:
-    return 1.0
+def _handed_down(baseline: Recipe, names: Sequence[str]) -> dict[str, Any]:
+    """What an arm inherits from a baseline's recipe, by the names that it takes."""
+    offered = {"optimizer": baseline.optimizer, "schedule": baseline.schedule or (lambda step: 1.0)}
+    return {name: offered[name] for name in names}
 
 
 def arm(**space: Any) -> Callable[[Callable[..., Recipe]], Arm]:

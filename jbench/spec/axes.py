@@ -1,5 +1,6 @@
 """The axes of a search space, and the settings that are points in it."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -118,3 +119,18 @@ def describe_space(space: Mapping[str, Axis]) -> dict[str, Any]:
         name: {"low": axis.low, "high": axis.high} if isinstance(axis, Range) else describe({name: axis.values})[name]
         for name, axis in space.items()
     }
+
+
+def identity(value: Any) -> Any:
+    """Tells 1 from True, and a container from itself after a change. What else cannot be hashed stands for itself."""
+    if isinstance(value, dict):
+        return type(value), identity(list(value.items()))
+    if isinstance(value, list | tuple | set):
+        return type(value), tuple(map(identity, value))
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, hashlib.sha256(value.tobytes()).digest()
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return type(value), value

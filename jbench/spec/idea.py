@@ -10,6 +10,8 @@ from jbench.spec.predictions import Probe
 from jbench.spec.script import ScriptTrack
 from jbench.spec.track import Track
 
+AnyTrack = Track | ScriptTrack
+
 
 class Classic(NamedTuple):
     """The arms of an idea's original report, with its exact grids. Used by the `classic` protocol alone.
@@ -50,7 +52,7 @@ class Idea:
         0.0
     """
 
-    track: str | Track | ScriptTrack
+    track: str | AnyTrack
     candidate: Arm
     baseline: Arm | None = None
     probes: Sequence[Probe] = ()
@@ -62,12 +64,16 @@ class Idea:
     inherits_from_track: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.track, str | Track | ScriptTrack):
+        if not isinstance(self.track, str | AnyTrack):
             raise JbenchError("An idea's track is a name, a jbench.Track or a jbench.ScriptTrack.")
         if not isinstance(self.candidate, Arm) or not isinstance(self.baseline, Arm | None):
             raise JbenchError("An idea's candidate and baseline are arms. Put @jbench.arm(...) above each function.")
         if not isinstance(self.probes, Sequence) or not all(isinstance(each, Probe) for each in self.probes):
             raise JbenchError("An idea's probes are a list of functions, each with @jbench.probe(...) above it.")
+        if not isinstance(self.off, Mapping | None):
+            raise JbenchError(
+                f"off gives each axis its value when off, as in off={{'strength': 0.0}}, not {self.off!r}."
+            )
         if self.off is not None:
             self.switched_off()
 

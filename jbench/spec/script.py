@@ -5,11 +5,11 @@ import re
 import shlex
 import string
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from jbench.errors import JbenchError, unknown
 from jbench.spec.arm import Arm
@@ -71,6 +71,7 @@ class Script(Arm):
     files: tuple[Path, ...] = ()
     factors: Mapping[str, float] = field(default_factory=dict)
     reseed: int = 0
+    has_recipe: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if "seed" not in self._names():
@@ -92,6 +93,10 @@ class Script(Arm):
     @property
     def name(self) -> str:
         return self.label
+
+    @property
+    def identity(self) -> Hashable:
+        return self.build, self.files, tuple(self.factors.items()), self.reseed
 
     @property
     def given(self) -> list[str]:
@@ -188,6 +193,10 @@ class ScriptTrack:
     @property
     def metric_name(self) -> str:
         return self.metric
+
+    def with_budget(self, epochs: int | None, steps: int | None) -> "ScriptTrack":
+        """Refused: only the script knows what a step is."""
+        raise JbenchError("A script has no --epochs or --steps. Let it take a budget, and use --over budget=2.")
 
 
 def script(function: Callable[..., Any] | None = None, /, *, name: str = "", files: Paths = (), **space: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -78,7 +78,7 @@ class Track:
     Attributes:
         name: What reports call it.
         data: `data(key) -> Splits`, a pure function of the seed's key.
-        model: The flax module that each arm's builder is given.
+        model: The flax module, or the `Model`, that each arm's builder is given.
         loss: `loss(prediction, target)` gives one value an example. For padding it gives `(values, weights)`, two
             arrays of one shape that lead with the examples: see `losses.weighted`.
         epochs: The budget, in passes over the training split.
@@ -92,7 +92,7 @@ class Track:
         notes: Sentences that pass into the report.
         warnings: Likewise, shown as warnings.
         steps: The budget in steps, which overrides the epochs. Rows are shuffled anew for each pass.
-        augment: `augment(key, x, y) -> (x, y)` changes each training batch, alike in all arms.
+        augment: `augment(key, x, y) -> (x, y)` changes each training batch, alike in all arms. It may name `step` too.
         baseline: The arm that an idea with no baseline of its own is up against. By default that is Adam.
         protocol: The protocol of an experiment that names none.
         seeds: The number of seeds of an experiment that names none.
@@ -149,3 +149,9 @@ class Track:
     def metric_name(self) -> str:
         name = getattr(self.metric or self.loss, "__name__", "")
         return name.strip("_").replace("_", " ") if name.isidentifier() else "score"
+
+    def with_budget(self, epochs: int | None, steps: int | None) -> "Track":
+        """The track with one of these as its budget."""
+        if epochs is not None and steps is not None:
+            raise JbenchError("--epochs and --steps each set the budget. Give one of them.")
+        return replace(self, steps=steps) if epochs is None else replace(self, epochs=epochs, steps=None)

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
 from jbench.errors import JbenchError
-from jbench.stats import formulas_2
 from jbench.stats.permutation import checked, rounding, test_and_intervals
 from jbench.stats.power import detectable, seeds_to_find
 from jbench.stats.verdicts import (
@@ -151,7 +150,7 @@ def compare(
 
     diffs, n = b - a, len(a)
     slack = rounding(dtype, np.abs(a) + np.abs(b), diffs)
-    p, (low, high), (low_share, high_share) = test_and_intervals(diffs, slack, np.abs(a), alpha)
+    p, ((low, high), (low_share, high_share)) = test_and_intervals(diffs, slack, [np.ones(n), np.abs(a)], alpha)
     delta, sd, base = float(diffs.mean()), std(diffs), float(a.mean())
     gains = -diffs if lower_is_better else diffs
     verdict = verdict_of(p, float(gains.mean()), alpha) if n >= MIN_SEEDS else None
@@ -182,6 +181,8 @@ def compare(
         warnings=_warnings(a, b),
     )
     if formulas < FORMULAS:
+        from jbench.legacy import formulas_2
+
         return replace(found, **formulas_2.figures(delta, low, high, sd, n, base, lower_is_better, margin, alpha))
     return with_margin(found, a, b, margin, sd)
 

@@ -1,16 +1,15 @@
 """Sign flips that several tests share, and the step-down correction that they allow."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jbench.stats.permutation import drawn_blocks, order_interval
+from jbench.stats.permutation import subset_sums
 from jbench.stats.verdicts import DRAWS, EXACT_PAIRS
 
-_BLOCK = 2**12
+_BLOCK = 8
 TIE = 1e-12  # Standardised statistics this close count as equal.
 
 
@@ -33,13 +32,11 @@ def step_down(diffs: NDArray[Any], slack: NDArray[Any]) -> list[float]:
     order = np.argsort(observed[:, 0], kind="stable")
     rows, norms, observed = rows[order], norms[order], observed[order]
 
-    hits = np.zeros(len(rows))
-    for flipped in _subsets(rows.shape[1]):
-        inside, outside = rows @ flipped.T, rows @ (1 - flipped).T
-        reached = np.minimum(inside, outside) <= 0
-        largest_so_far = np.maximum.accumulate(np.abs(inside - outside) / norms, axis=0)
-        reached[1:] |= largest_so_far[:-1] >= observed[1:] - TIE
-        hits += reached.sum(axis=1)
+    hits, largest = np.zeros(len(rows)), np.full(1, -np.inf)
+    for i, sums in enumerate(_sums_by_row(rows)):
+        inside, outside = sums[: len(sums) // 2], sums[::-1][: len(sums) // 2]
+        hits[i] = np.sum((np.minimum(inside, outside) <= 0) | (largest >= observed[i] - TIE))
+        largest = np.maximum(largest, np.abs(inside - outside) / norms[i])
     seeds = rows.shape[1]
     p_values = hits / 2 ** (seeds - 1) if seeds <= EXACT_PAIRS else (hits + 1) / (DRAWS + 1)
     return in_given_order(p_values, order)
@@ -56,13 +53,6 @@ def in_given_order(p_values: NDArray[Any], weakest_first: NDArray[Any]) -> list[
     return [float(p) for p in stepped[np.argsort(weakest_first)]]
 
 
-def ratio_interval(diffs: NDArray[Any], sizes: NDArray[Any], p_value: float, alpha: float) -> tuple[float, float]:
-    """The shares r for which the test does not reject `diffs − r × sizes`. `p_value` is the test's at r = 0."""
-    rows = np.stack([diffs, sizes])
-    sums = np.concatenate([rows @ side.T for flipped in _subsets(len(diffs)) for side in (flipped, 1 - flipped)], 1)
-    return order_interval(sums[0], sums[1], len(diffs), p_value, alpha)
-
-
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's adjusted p-values: rejecting those below alpha keeps the chance of any false rejection below it."""
     order = np.argsort(p_values, kind="stable")
@@ -70,16 +60,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.minimum(stepped, 1.0)[np.argsort(order)].tolist()
 
 
-def _subsets(seeds: int) -> Iterator[NDArray[Any]]:
-    """The subsets of `permutation_test` without their complements, as blocks of rows of 0 and 1."""
-    if seeds > EXACT_PAIRS:
-        yield from (block.astype(float) for block in drawn_blocks(seeds))
-        return
-    for start in range(0, 2 ** (seeds - 1), _BLOCK):
-        yield _counted(seeds, start)
-
-
-@lru_cache(maxsize=16)
-def _counted(seeds: int, start: int) -> NDArray[Any]:
-    numbers = np.arange(start, min(start + _BLOCK, 2 ** (seeds - 1)))
-    return ((numbers[:, None] >> np.arange(seeds)) & 1).astype(float)
+def _sums_by_row(rows: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Each row's sums over the subsets of `permutation_test`. Rows go in blocks of one size, which compiles once."""
+    for first in range(0, len(rows), _BLOCK):
+        block = rows[first : first + _BLOCK]
+        yield from subset_sums(np.pad(block, ((0, _BLOCK - len(block)), (0, 0))))[: len(block)]

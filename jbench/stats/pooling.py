@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from jbench.errors import JbenchError
 from jbench.stats import flips, shuffles
 from jbench.stats.comparison import checked_arms, round_zero, std
-from jbench.stats.permutation import Interval, rounding
+from jbench.stats.permutation import Interval, rounding, test_and_intervals
 from jbench.stats.terms import Contrast, Paired, Unpaired, by_seed, gain
 from jbench.stats.verdicts import MIN_RUNS, MIN_SEEDS, verdict_of
 
@@ -176,8 +176,8 @@ def share_interval(contrast: Contrast, p_value: float, alpha: float) -> Interval
     """The gains, as a share of the baseline in every condition, that the uncorrected test does not reject."""
     if any(isinstance(term, Unpaired) for term in contrast):
         return shuffles.interval(contrast, p_value, alpha, as_share=True)
-    gains, _, sizes = by_seed([contrast])
-    return flips.ratio_interval(gains[0], sizes[0], p_value, alpha)
+    gains, slack, sizes = by_seed([contrast])[:, 0]
+    return test_and_intervals(gains, slack, [sizes], alpha)[1][0]
 
 
 def _seeds(contrast: Contrast) -> set[Hashable]:

@@ -1,5 +1,7 @@
 """From a seed's key to its data, and from a track's budget to the batch of each step."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -9,12 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
 
 from jbench.errors import JbenchError
 from jbench.spec.arm import Augment
 from jbench.spec.track import MAX_STEPS, Pair, Splits, Track, count, row_arrays, rows
+from jbench.training.precision import stated
 from jbench.xla.tracing import trace
 
+SEED = jax.ShapeDtypeStruct((2,), np.uint32)
 STEP = jax.ShapeDtypeStruct((), np.int32)
 _CURVE_POINTS = 20
 # Scoring a row costs about a third of training on it, so the validation curve adds 3 to 4% to a run.
@@ -107,11 +112,26 @@ def budget_of(track: Track, splits: Splits) -> Budget:
     )
 
 
+def key_of(seed: int) -> Array:
+    """A seed's key. Below 2**32 it is `jax.random.key(seed)`."""
+    return key_from(words_of(np.array([seed]))[0])
+
+
+def words_of(seeds: NDArray[Any]) -> NDArray[np.uint32]:
+    """Programs take a seed as two words, since JAX has no int64 by default."""
+    return np.stack([seeds >> 32, seeds & 0xFFFFFFFF], -1).astype(np.uint32)
+
+
+def key_from(words: Any) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def draw(track: Track, key: Array) -> Drawn:
     splits = draw_splits(track, key)
     return Drawn(splits, draw_order(budget_of(track, splits), key))
 
 
+@stated
 def draw_splits(track: Track, key: Array) -> Splits:
     """A seed's data, checked. A function that draws batches comes back traced, which makes it a pytree of arrays."""
     data = getattr(track.data, "stored", track.data)(Stream.DATA.of(key))  # A large file offers a compact form.
@@ -173,8 +193,14 @@ def subsample(examples: Any, size: int) -> Any:
     return take(examples, np.sort(np.random.default_rng(0).choice(count(examples), size, replace=False)))
 
 
+def at_step(function: Callable[..., Any] | None, step: Array) -> Callable[..., Any] | None:
+    """A loss, a penalty or an augmentation, given the step if it has a parameter `step` with no default."""
+    named = function and inspect.signature(function).parameters.get("step")
+    return partial(function, step=step) if function and named and named.default is named.empty else function
+
+
 def augmented(augment: Augment | None, key: Array, step: Array, batch: Pair) -> Pair:
-    if augment is None:
+    if (augment := at_step(augment, step)) is None:
         return batch
     return _checked("A batch from augment(key, x, y)", augment(jax.random.fold_in(key, step), *batch))
 

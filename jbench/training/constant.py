@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jbench.spec.track import Splits, Track, count, rows
 from jbench.training.batches import subsample, training_rows
+from jbench.training.precision import stated
 from jbench.training.scoring import batch_mean, scorer_of
 
 _FIT_STEPS = 60
@@ -22,6 +23,7 @@ _CLEAR_GAIN = 0.01
 _PSEUDO_COUNTS = (0.5, 0.05)
 
 
+@stated
 def constant_score(track: Track, splits: Splits, key: Array, like: Any) -> Array:
     """The test score of one prediction, shaped `like` the model's, for all examples.
 

@@ -1,4 +1,4 @@
-"""One training run, as pure functions: `draw` a seed's data, `start` its weights, then `init`, `advance`, `finish`."""
+"""One training run on a seed's data, as pure functions: `start` its weights, then `init`, `advance` and `finish`."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,16 +13,14 @@ from jbench.errors import JbenchError
 from jbench.spec.arm import Arm, Recipe
 from jbench.spec.track import Pair, Track, count, rows
 from jbench.training import batches
-from jbench.training.batches import Drawn, Stream, budget_of, draw
-from jbench.training.network import Net, Variables, initialise
+from jbench.training.batches import Drawn, Stream, at_step, budget_of
+from jbench.training.model import Variables
+from jbench.training.network import Net, initialise
 from jbench.training.optimizers import Optimizer, adam, wants_per_example
+from jbench.training.precision import stated
 from jbench.training.scoring import batch_mean, scorer
 from jbench.training.shapes import check_penalty, check_prediction
 from jbench.xla.jaxprs import repeats
-from jbench.xla.rewrites import for_cpu, unbatchable_lapack
-from jbench.xla.tracing import jit_once
-
-__all__ = ["Fit", "State", "Stream", "Training", "ancestors", "build", "draw", "fit", "objective", "start", "train"]
 
 _SHORT_CURVE = 256
 
@@ -75,7 +73,7 @@ class Learner(NamedTuple):
     weight: Array
 
 
-class State(NamedTuple):
+class Progress(NamedTuple):
     """A run between two steps. `order` is the current pass's, where the order was not drawn ahead."""
 
     learner: Learner
@@ -92,52 +90,28 @@ class Loss(NamedTuple):
     model_state: Variables
 
 
-def fit(track: Track, arm: Arm, setting: Mapping[str, Any], key: Array) -> Fit:
-    """One run, with both curves."""
-    floats, statics = arm.split(setting)
-
-    def run(key: Array, floats: dict[str, Array]) -> Fit:
-        drawn = draw(track, key)
-        recipe = build(track, arm, floats | statics, key, drawn)
-        # Callers vmap this, and a vmapped orthogonal initialiser is a batched QR.
-        variables = unbatchable_lapack(partial(start, track, recipe))(key, drawn)
-        return train(track, recipe, key, drawn, variables)
-
-    return jit_once(for_cpu(run), key, floats)
-
-
-def train(track: Track, recipe: Recipe, key: Array, drawn: Drawn, variables: Variables) -> Fit:
-    """A whole run that `grad` goes through."""
-    training = Training(track, recipe, key, drawn, differentiable=True)
-    return training.finish(training.advance(training.init(variables), training.budget.steps))
-
-
 def ancestors(track: Track, arm: Arm) -> list[Arm]:
     """The baselines that an arm inherits from on this track, the nearest first."""
     return arm.ancestors([track.baseline or adam, adam])
 
 
+@stated
 def build(track: Track, arm: Arm, setting: Mapping[str, Any], key: Array, drawn: Drawn) -> Recipe:
     given = {"steps": budget_of(track, drawn.splits).steps, "key": Stream.BUILDER.of(key)}
     return arm.recipe(track.model, setting, given, ancestors(track, arm), as_traced=_like_a_python_float)
 
 
-def start(track: Track, recipe: Recipe, key: Array, drawn: Drawn) -> Variables:
-    """The model's first weights and state."""
-    key, splits = _reseeded(recipe, key), drawn.splits
-    x, y = batches.batch_at(splits, key, 0) if callable(splits.train) else rows(splits.train, slice(track.batch_size))
-    term = recipe.penalty
-    return initialise(recipe.model, Stream.WEIGHTS.of(key), x, penalty=(lambda net: term(net, x, y)) if term else None)
-
-
-def objective(track: Track, recipe: Recipe, net: Net, batch: Pair, check: bool = True) -> tuple[Array, Loss]:
+def objective(
+    track: Track, recipe: Recipe, net: Net, batch: Pair, step: Array, check: bool = True
+) -> tuple[Array, Loss]:
     """The loss with its penalty, and the loss alone. `check` first refuses shapes that would be silently wrong."""
     x, y = batch
     prediction, model_state = net.advance(x)
+    function = at_step(recipe.loss, step) or track.loss
     if check:
-        check_prediction(track, prediction, y)
-    loss = Loss(*batch_mean(track.loss(prediction, y)), model_state)
-    if (term := recipe.penalty) is None:
+        check_prediction(track, function, prediction, y)
+    loss = Loss(*batch_mean(function(prediction, y)), model_state)
+    if (term := at_step(recipe.penalty, step)) is None:
         return loss.mean, loss
     penalty = term(net, x, y)
     if penalty is None or jnp.shape(penalty) not in ((), (count(y),)):
@@ -151,19 +125,32 @@ def objective(track: Track, recipe: Recipe, net: Net, batch: Pair, check: bool =
 class Training:
     """A recipe on one seed's data. However its steps are divided among calls of `advance`, the run is the same.
 
-    A `differentiable` one has loops of fixed length, and must take all its steps in one call.
+    `jbench.trainer`, `fit` and the engine all run these methods. With `watches_all`, a run of epochs scores the whole
+    validation split after each.
     """
 
-    def __init__(self, track: Track, recipe: Recipe, key: Array, drawn: Drawn, differentiable: bool = False) -> None:
-        self.track, self.recipe, self.splits, self.differentiable = track, recipe, drawn.splits, differentiable
-        self.key = _reseeded(recipe, key)
+    def __init__(self, track: Track, recipe: Recipe, key: Array, drawn: Drawn, watches_all: bool = False) -> None:
+        self.track, self.recipe, self.splits = track, recipe, drawn.splits
+        self.key = jax.random.fold_in(Stream.RESEED.of(key), recipe.reseed) if recipe.reseed else key
         self.budget = budget_of(track, drawn.splits)
+        self.watched = count(self.splits.validation) if watches_all and not track.steps else self.budget.watched
         self.order = batches.draw_order(self.budget, self.key) if recipe.reseed else drawn.order
         self.optimizer = Optimizer(recipe)
         self.dropout_key = Stream.DROPOUT.of(self.key)
         self._checked = False
 
-    def init(self, variables: Variables) -> State:
+    @stated
+    def start(self) -> Variables:
+        """The model's first weights and state. They are made apart, since they serve all of a seed's trials."""
+        if callable(self.splits.train):
+            x, y = batches.batch_at(self.splits, self.key, 0)
+        else:
+            x, y = rows(self.splits.train, slice(self.track.batch_size))
+        term = at_step(self.recipe.penalty, jnp.int32(0))
+        return initialise(self.recipe.model, Stream.WEIGHTS.of(self.key), x, term and (lambda net: term(net, x, y)))
+
+    @stated
+    def init(self, variables: Variables) -> Progress:
         params, budget = variables["params"], self.budget
         opt_state = self.optimizer.init(params, Stream.OPTIMIZER.of(self.key))
         scores_other_weights = self.optimizer.eval_params(opt_state, params) is not params
@@ -171,16 +158,28 @@ class Training:
         learner = Learner(jnp.int32(0), variables, opt_state, statistics, loss_sum=jnp.zeros(()), weight=jnp.zeros(()))
         order = jnp.zeros(budget.n_train, int) if budget.n_train and self.order is None else None
         curve = jnp.full(len(budget.curve_steps), jnp.nan, float)
-        return State(learner, order, curve, validation_curve=curve if budget.watched or self.differentiable else None)
+        state = Progress(learner, order, curve, validation_curve=curve if self.watched else None)
+        if not any(jax.typeof(leaf).weak_type for leaf in jax.tree.leaves(state)):
+            return state
+        after = jax.eval_shape(self.advance, state, batches.STEP)  # A Python number takes its type in the first step.
+        return jax.tree.map(_in_type_of, state, after)
 
-    def advance(self, state: State, steps: Any) -> State:
-        """The state after this many more steps, or at the end of the run."""
-        budget = self.budget
-        stop = state.learner.step + jnp.minimum(steps, budget.steps - state.learner.step)
-        stretches = budget.passes + len(budget.curve_steps) if self.track.steps else budget.passes
-        return self._repeat(lambda state: state.learner.step < stop, partial(self._stretch, stop), state, stretches)
+    @stated
+    def advance(self, state: Progress, steps: int | Array) -> Progress:
+        """The state after this many more steps, or at the end of the run. `grad` needs a Python int."""
+        if not isinstance(steps, int):
+            stop = state.learner.step + jnp.minimum(steps, self.budget.steps - state.learner.step)
+            return lax.while_loop(lambda state: state.learner.step < stop, partial(self._stretch, stop), state)
 
-    def finish(self, state: State) -> Fit:
+        @partial(jax.checkpoint, prevent_cse=False)  # A gradient then keeps only the state of each step.
+        def one_step(_: Array, state: Progress) -> Progress:
+            step = partial(self._stretch, state.learner.step + 1, repeat=_once)
+            return _once(lambda state: state.learner.step < self.budget.steps, step, state)
+
+        return lax.fori_loop(0, min(steps, self.budget.steps), one_step, state)
+
+    @stated
+    def finish(self, state: Progress) -> Fit:
         net = self.scored(state.learner)
         score = scorer(self.track, net)
         return Fit(
@@ -193,6 +192,7 @@ class Training:
             validation_curve=state.validation_curve,
         )
 
+    @stated
     def scored(self, learner: Learner) -> Net:
         """The model that is scored: with the optimizer's own evaluation weights, if it keeps any."""
         params = self.optimizer.eval_params(learner.opt_state, learner.variables["params"])
@@ -210,7 +210,7 @@ class Training:
 
         def at(params: Any, batch: Pair = batch) -> tuple[Array, Loss]:
             check, self._checked = not self._checked, True
-            return objective(self.track, self.recipe, net.with_params(params), batch, check)
+            return objective(self.track, self.recipe, net.with_params(params), batch, learner.step, check)
 
         (value, loss), grads = jax.value_and_grad(at, has_aux=True)(params)
         if wants_per_example(learner.opt_state):
@@ -225,7 +225,7 @@ class Training:
             weight=learner.weight + loss.weight,
         )
 
-    def _stretch(self, stop: Array, state: State) -> State:
+    def _stretch(self, stop: Array, state: Progress, repeat: Callable[..., Any] = lax.while_loop) -> Progress:
         """Train up to `stop`, the end of the pass or the curve's next point, whichever comes first."""
         budget, learner = self.budget, state.learner
         # A step is never negative, and lax spares the compiler the code that jnp has for that case.
@@ -245,16 +245,15 @@ class Training:
 
         ragged_steps = budget.steps // budget.pass_steps if budget.ragged else 0
         with repeats(budget.steps - ragged_steps):
-            most = min(budget.full_batches, budget.point_every)
-            learner = self._repeat(lambda learner: learner.step < end_of_full_batches, full_step, learner, most)
+            learner = repeat(lambda learner: learner.step < end_of_full_batches, full_step, learner)
         if ragged_steps and order is not None:  # A step of its own: padding it would corrupt BatchNorm.
             last = partial(self.step, batch=batches.take(self.splits.train, order[-budget.ragged :]))
             with repeats(ragged_steps):
-                learner = self._repeat(lambda learner: learner.step < end, last, learner, 1)
+                learner = repeat(lambda learner: learner.step < end, last, learner)
         state = state._replace(learner=learner, order=None if state.order is None else order)
         return self._recorded(state, point, is_due=learner.step == next_point)
 
-    def _order_of_pass(self, state: State, index: Array, is_new: Array) -> Array | None:
+    def _order_of_pass(self, state: Progress, index: Array, is_new: Array) -> Array | None:
         if self.order is not None:
             return lax.dynamic_index_in_dim(self.order, index, keepdims=False, allow_negative_indices=False)
         if state.order is None:
@@ -262,15 +261,12 @@ class Training:
         key, n_train = batches.pass_keys(self.budget, self.key)[index], len(state.order)
         return lax.cond(is_new, lambda: jax.random.permutation(key, n_train), lambda: state.order)
 
-    def _recorded(self, state: State, point: Array, is_due: Array) -> State:
+    def _recorded(self, state: Progress, point: Array, is_due: Array) -> Progress:
         """The state with this point of the curves filled in. One that is not due yet is overwritten later."""
         learner, validation_curve = state.learner, state.validation_curve
         train_curve = _with_point(state.train_curve, point, learner.loss_sum / learner.weight)
         if validation_curve is not None:
-            whole = self.differentiable and self.track.steps is None
-            watched = batches.subsample(
-                self.splits.validation, count(self.splits.validation) if whole else self.budget.watched
-            )
+            watched = batches.subsample(self.splits.validation, self.watched)
 
             def watch() -> Array:
                 return scorer(self.track, self.scored(learner))(watched).astype(float)
@@ -279,7 +275,7 @@ class Training:
                 score = lax.cond(is_due, watch, lambda: jnp.full((), jnp.nan, float))
             validation_curve = _with_point(validation_curve, point, score)
         loss_sum, weight = jnp.where(is_due, 0, learner.loss_sum), jnp.where(is_due, 0, learner.weight)
-        return State(learner._replace(loss_sum=loss_sum, weight=weight), state.order, train_curve, validation_curve)
+        return Progress(learner._replace(loss_sum=loss_sum, weight=weight), state.order, train_curve, validation_curve)
 
     def _next_statistics(self, learner: Learner, key: Array, x: Any, model_state: Variables) -> Any:
         """The scored weights' running statistics after this batch, by the model's own rule."""
@@ -299,23 +295,20 @@ class Training:
 
         return jax.tree.map(chosen, own, model_state["batch_stats"])
 
-    def _repeat(self, goes_on: Callable[[Any], Array], body: Callable[[Any], Any], carry: Any, most: int) -> Any:
-        """`while goes_on(carry): carry = body(carry)`, which runs `most` times at most, and just so often in epochs."""
-        if not self.differentiable:
-            return lax.while_loop(goes_on, body, carry)
-        if self.track.steps is None:
-            return lax.fori_loop(0, most, lambda _, carry: body(carry), carry)
-        return lax.fori_loop(0, most, lambda _, carry: lax.cond(goes_on(carry), body, lambda same: same, carry), carry)
+
+def _once(goes_on: Callable[[Any], Array], body: Callable[[Any], Any], carry: Any) -> Any:
+    """A `while_loop` that is known to run once at most, in a form that `grad` goes through."""
+    return lax.cond(goes_on(carry), body, lambda same: same, carry)
+
+
+def _in_type_of(leaf: Any, like: Any) -> Any:
+    return leaf if jax.typeof(leaf).dtype == like.dtype else jnp.asarray(leaf, like.dtype)
 
 
 def _with_point(curve: Array, point: Array, value: Array) -> Array:
     if len(curve) <= _SHORT_CURVE:  # Under a vmap an indexed write is a scatter, which is slow to compile.
         return jnp.where(jnp.arange(len(curve)) == point, value, curve)
     return lax.dynamic_update_index_in_dim(curve, value, point, 0, allow_negative_indices=False)
-
-
-def _reseeded(recipe: Recipe, key: Array) -> Array:
-    return jax.random.fold_in(Stream.RESEED.of(key), recipe.reseed) if recipe.reseed else key
 
 
 def _like_a_python_float(value: Any) -> Array:

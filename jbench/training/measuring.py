@@ -15,7 +15,8 @@ from jbench.spec.predictions import Probe
 from jbench.spec.track import Pair, Track, count, rows
 from jbench.training.batches import Budget, Drawn, Stream, training_rows
 from jbench.training.loop import objective
-from jbench.training.network import Net, Variables
+from jbench.training.model import Variables
+from jbench.training.network import Net
 from jbench.training.scoring import block_rows, in_blocks, scorer
 from jbench.xla.jaxprs import all_arrays
 from jbench.xla.tracing import trace
@@ -77,6 +78,7 @@ def measure_at(
     drawn: Drawn,
     variables: Variables,
     opt_state: Any,
+    step: Array,
 ) -> list[dict[str, Array]]:
     """Each probe's values by name, for these weights."""
     net, test = Net(recipe.model, variables, Stream.DROPOUT.of(key)), drawn.splits.test
@@ -90,7 +92,7 @@ def measure_at(
         key=Stream.PROBE.of(key),
         x=x,
         y=y,
-        objective=lambda params: _whole_objective(track, recipe, net, train, params),
+        objective=lambda params: _whole_objective(track, recipe, net, train, step, params),
         optimizer=recipe.optimizer,
         test_loss=lambda net: scorer(track, net, track.loss)(test),
     )
@@ -99,14 +101,14 @@ def measure_at(
         return [_scalars(probe, probe(run)) for probe in probes]
 
 
-def _whole_objective(track: Track, recipe: Recipe, net: Net, train: Pair, params: Any) -> Array:
+def _whole_objective(track: Track, recipe: Recipe, net: Net, train: Pair, step: Array, params: Any) -> Array:
     def of_block(params: Any, block: Pair) -> Array:
         """One row: the block's summed loss, the weight of that sum, and its penalty times its rows."""
-        value, loss = objective(track, recipe, net.with_params(params), block, check=False)
+        value, loss = objective(track, recipe, net.with_params(params), block, step, check=False)
         return jnp.stack([loss.mean * loss.weight, loss.weight, (value - loss.mean) * count(block)])[None]
 
     def at_once(params: Any) -> Array:
-        return objective(track, recipe, net.with_params(params), rows(train, slice(None)), check=False)[0]
+        return objective(track, recipe, net.with_params(params), rows(train, slice(None)), step, check=False)[0]
 
     n, kept = count(train), all_arrays(trace(at_once, net.params).jaxpr)
     if kept <= _TOO_LARGE:

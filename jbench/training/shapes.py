@@ -20,7 +20,7 @@ from jbench.xla.tracing import trace
 _MARKED_ROWS = 7919
 
 
-def check_prediction(track: Track, prediction: Any, target: Any) -> None:
+def check_prediction(track: Track, loss: Score, prediction: Any, target: Any) -> None:
     """Refuse a model whose output in training does not suit the targets or the loss."""
     if any(leaf.shape[:1] != (count(target),) for leaf in jax.tree.leaves(prediction)):
         shapes = jax.tree.map(jnp.shape, prediction)
@@ -31,7 +31,7 @@ def check_prediction(track: Track, prediction: Any, target: Any) -> None:
             f"The model gives {logits} output(s), and the target has {track.model.outputs} classes. "
             "Give it one for each class: the track's model has that number as model.outputs."
         )
-    check_function("loss", track.loss, prediction, target)
+    check_function("loss", loss, prediction, target)
 
 
 def check_function(role: str, function: Score, prediction: Any, target: Any) -> None:

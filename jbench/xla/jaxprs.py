@@ -50,7 +50,8 @@ def depends(jaxpr: Any, inputs: list[bool]) -> list[bool]:
 
 def calls_python(jaxpr: Any) -> bool:
     """Whether results depend on a host callback, whose code no hash of the program can see."""
-    return any(eqn.primitive.name in ("pure_callback", "io_callback") for eqn in equations(jaxpr.eqns))
+    named = (eqn for eqn in equations(jaxpr.eqns) if "callback" in eqn.params or "callback" in eqn.primitive.name)
+    return any(eqn.outvars for eqn in named)  # One that only prints has no results.
 
 
 def largest_array(jaxpr: Any) -> int:

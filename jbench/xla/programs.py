@@ -35,6 +35,10 @@ class Chunking(NamedTuple):
     def width(self) -> int:
         return self.chunk * len(self.devices)
 
+    @property
+    def platform(self) -> str:
+        return self.devices[0].platform
+
     def sharding(self, per_run: bool) -> NamedSharding:
         mesh = Mesh(np.array(self.devices), ("runs",))
         return NamedSharding(mesh, PartitionSpec("runs") if per_run else PartitionSpec())
@@ -132,7 +136,7 @@ class Program:
             lead, sharding = (chunking.width,) if each else (), chunking.sharding(each)
             return jax.tree.map(lambda a: jax.ShapeDtypeStruct((*lead, *a.shape), a.dtype, sharding=sharding), tree)
 
-        function, runs = for_cpu(chunk), chunking.sharding(True)
+        function, runs = for_cpu(chunk) if chunking.platform == "cpu" else chunk, chunking.sharding(True)
         if len(chunking.devices) > 1:
             specs = tuple(chunking.sharding(each).spec for each in mapped)
             function = jax.shard_map(function, mesh=runs.mesh, in_specs=specs, out_specs=runs.spec, check_vma=False)
@@ -159,7 +163,7 @@ def compiler_digest() -> str:
 
 
 def _options(chunking: Chunking, hasty: bool) -> dict[str, Any]:
-    if chunking.devices[0].platform != "cpu":
+    if chunking.platform != "cpu":
         return {}
     options: dict[str, Any] = {"xla_backend_optimization_level": 1} if hasty else {}
     if hasty or chunking.chunk > 1:  # Every core has its own work, and sharing out such small operations costs a tenth.

@@ -32,23 +32,29 @@ Rule = Callable[[Any], Callable[..., Any] | None]
 
 def for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with fast convolutions, sums and weight gradients, and one matrix a LAPACK call."""
-    return _rewriting(function, _fast_and_safe)
+    return partial(_rewritten, function, _fast_and_safe, True)
+
+
+def where_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`for_cpu(function)` where it is compiled for a CPU, and `function` on any other device."""
+    return partial(_rewritten, function, _fast_and_safe, False)
 
 
 def unbatchable_lapack(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, with LAPACK calls that stay serial under a later `vmap`. They lose reverse-mode derivatives."""
-    return _rewriting(function, lambda eqn: sequential_vmap(_call(eqn)) if eqn.primitive.name in _LAPACK else None)
+    """`function`, with a CPU's LAPACK calls serial under a later `vmap`. They lose reverse-mode derivatives."""
+    return partial(_rewritten, function, _serial_lapack, False)
 
 
-def _rewriting(function: Callable[..., Any], rule: Rule) -> Callable[..., Any]:
-    def rewritten(*args: Any) -> Any:
-        if jax.default_backend() != "cpu":
-            return function(*args)
-        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        outputs = jax.core.eval_jaxpr(_rewrite(closed.jaxpr, rule), closed.consts, *jax.tree.leaves(args))
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+def _rewritten(function: Callable[..., Any], rule: Rule, is_for_cpu: bool, *args: Any) -> Any:
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    jaxprs = closed.jaxpr, _rewrite(closed.jaxpr, rule)
+    plain, fast = (partial(jax.core.eval_jaxpr, each, closed.consts, *jax.tree.leaves(args)) for each in jaxprs)
+    outputs = fast() if is_for_cpu or jaxprs[0] is jaxprs[1] else lax.platform_dependent(cpu=fast, default=plain)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
-    return rewritten
+
+def _serial_lapack(eqn: Any) -> Callable[..., Any] | None:
+    return sequential_vmap(_call(eqn)) if eqn.primitive.name in _LAPACK else None
 
 
 def _rewrite(node: Any, rule: Rule) -> Any:

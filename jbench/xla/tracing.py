@@ -1,6 +1,7 @@
 """Tracing a function once, and replaying the trace without running its Python again."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -54,20 +55,35 @@ def trace(function: Callable[..., Any], *arguments: Any) -> Traced:
     return traced
 
 
-def jit_once(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`jax.jit(function)(*arguments)`, with large arrays that it closes over passed in, and not compiled in."""
-    traced = trace(function, *arguments)
-    large = {i: array for i, array in enumerate(placed(traced.constants)) if is_large(array)}
+class Jitted:
+    """`jax.jit(function)`, with large arrays that it closes over passed in, and not compiled in."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._staged: dict[Any, Callable[..., Any]] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        settings = [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")]
+        key = (structure, *((each.shape, each.dtype) for each in map(jax.typeof, leaves)), *settings)
+        if key not in self._staged:
+            self._staged[key] = _staged(trace(self._function, *arguments))
+        return self._staged[key](*arguments)
+
+
+def _staged(traced: Traced) -> Callable[..., Any]:
+    with jax.ensure_compile_time_eval():  # The arrays outlive any trace that is in progress.
+        large = {i: array for i, array in enumerate(placed(traced.constants)) if is_large(array)}
 
     def replay(large: dict[int, Any], *arguments: Any) -> Any:
         return traced.with_constants(large.get(i, small) for i, small in enumerate(traced.constants))(*arguments)
 
-    return jax.jit(replay)(large, *arguments)
+    return partial(jax.jit(replay), large)
 
 
 def _hides_data(eqn: Any) -> bool:
     """Whether it is a `jax.jit` that closes over a large array, which would be compiled into the program."""
-    if eqn.primitive.name != "jit" or eqn.params["inline"] is _INLINE:
+    if eqn.primitive.name != "jit" or eqn.params.get("inline", _INLINE) is _INLINE:
         return False
     inner = eqn.params["jaxpr"]
     return any(map(is_large, inner.consts)) or any(map(_hides_data, inner.eqns))

@@ -18,7 +18,7 @@ import numpy as np
 
 from jbench.errors import JbenchError
 from jbench.execution import store
-from jbench.execution.evaluator import ArmFacts, Evaluator, Progress, Results, Runs, TaskFacts
+from jbench.execution.evaluator import ArmFacts, Evaluator, Once, Progress, Results, Runs, TaskFacts
 from jbench.execution.scripts import clusters, pools, worker
 from jbench.execution.scripts.describing import Describer
 from jbench.execution.scripts.loaded import Loaded, ScriptRun
@@ -98,6 +98,11 @@ class ScriptEvaluator(Evaluator):
         """How each run ended, in full. Unlike `evaluate`, it goes on whatever fails."""
         planned = [self.plan(arm, setting, seed) for setting, seed in runs]
         return list(zip(planned, self._finish(self._load(arm), planned), strict=True))
+
+    def once(self, arm: Arm, setting: Mapping[str, Any], seed: int, probes: Sequence[Probe] = ()) -> Once:
+        self.prepare(arm, probes)
+        ((run, outcome),) = self.attempt(arm, [(setting, seed)])
+        return Once(outcome.result if outcome.kind == "finished" else {}, outcome.seconds, outcome.brief_error, run.log)
 
     def plan(self, arm: Arm, setting: Mapping[str, Any], seed: int) -> ScriptRun:
         assert isinstance(arm, Script)

@@ -2,17 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from jbench.experiment.tuning import method
 from jbench.reporting import cautions, wording
 from jbench.reporting.findings import ArmRecord, Details, Findings, Row
 from jbench.reporting.wording import count, listed
 from jbench.stats.verdicts import DRAWS, EXACT_PAIRS
-
-_STUDIES_OF_VERSION_2 = (
-    "A pilot on 4 further seeds picked among listed values and centred each range, widening it where needed. Each "
-    "seed then searched from that centre, on a grid moved by a random shift that both arms shared, and chose by its "
-    "own validation score. No choice used a test score."
-)
 
 
 def methods(findings: Findings) -> str:
@@ -24,7 +17,7 @@ def methods(findings: Findings) -> str:
     versions = first.reproduce.versions
     on_jax = f" on JAX {versions['jax']}" if "jax" in versions else ""
     sentences = [f"{_opening(rows)}, using jbench {versions.get('jbench', '')}{on_jax}."]
-    if first.protocol == "finished":
+    if not first.tuner:
         sentences += ["The runs were made before, by other code, and we analysed their scores.", *first.data_notes]
         sentences.append("Those scores do not show whether the arms were tuned alike.")
     else:
@@ -134,11 +127,12 @@ def _axis(name: str, records: Sequence[ArmRecord]) -> str:
 
 def _protocol(row: Row) -> str:
     details = row.details
-    return (
-        _STUDIES_OF_VERSION_2
-        if (details.bench_version, details.protocol) == (2, "studies")
-        else method(details.protocol, lists_in_both=bool(details.shared_lists))
-    )
+    if details.bench_version == 2:
+        from jbench.legacy.reports import method_of_version_2
+
+        if older := method_of_version_2(details):
+            return older
+    return details.tuner.describe(lists_in_both=bool(details.shared_lists)) if details.tuner else ""
 
 
 def _looks(details: Details) -> str:

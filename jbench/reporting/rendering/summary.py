@@ -41,9 +41,9 @@ def _arms(details: Details) -> str:
 
     def cells(arm: ArmRecord) -> dict[str, str]:
         return {
-            details.metric
-            if details.protocol != "finished"
-            else f"{details.metric} ({details.metric_direction})": number(arm.scores.mean),
+            details.metric if details.tuner else f"{details.metric} ({details.metric_direction})": number(
+                arm.scores.mean
+            ),
             "std": f"{arm.scores.std:.2g}",
             "diverged": str(arm.diverged),
             "params": "" if arm.parameters is None else f"{arm.parameters:,}",
@@ -53,7 +53,7 @@ def _arms(details: Details) -> str:
         }
 
     rows = {"baseline": cells(details.baseline), "idea": cells(details.idea)}
-    if details.protocol == "finished":
+    if not details.tuner:
         rows = {arm.name: cells(arm) for arm in (details.baseline, details.idea)}
     names = [name for name in cells(details.idea) if any(row[name] for row in rows.values())]
     return terminal.table(["", *names], [[role, *(row[name] for name in names)] for role, row in rows.items()])
@@ -65,7 +65,7 @@ def _single_fields(row: Row) -> Iterator[Field]:
     yield "power", wording.power(details.comparison)
     if result.speedup:
         yield "speed-up", wording.speedup(result.speedup)
-    if details.protocol != "finished":
+    if details.tuner:
         yield "baseline", " ".join([f"{wording.baseline(details)}.", *details.baseline.notes])
     yield "tuning", " ".join([*cautions.unequal_axes(details), *details.idea.notes])
     if off := details.off:
@@ -81,7 +81,7 @@ def _single_fields(row: Row) -> Iterator[Field]:
             failed = wording.count(probe.seeds_judged - (probe.seeds_holding or 0), "seed")
             yield "", f"Failed on {failed}: {probe.prediction}"
     yield "data", " ".join(details.data_notes)
-    if details.protocol == "finished":
+    if not details.tuner:
         yield "scope", wording.CANNOT_KNOW
     if details.population in ("resplit", "same"):
         yield "scope", "These rows only, not new data from their source."
@@ -174,7 +174,7 @@ def _grid_fields(findings: Findings) -> Iterator[Field]:
     yield "reading", reading(findings)
     if len(rows) + len(findings.overall) > _MOST_ROWS and any(row.result.speedup for row in rows):
         yield "speed-up", "; ".join(filter(None, (_speedup_range(each.idea, rows) for each in findings.overall)))
-    if rows[0].details.protocol != "finished":
+    if rows[0].details.tuner:
         baselines = list(dict.fromkeys(wording.baseline(row.details) for row in rows))
         names = list(dict.fromkeys(row.details.baseline.description or row.details.baseline.name for row in rows))
         yield (
@@ -187,7 +187,7 @@ def _grid_fields(findings: Findings) -> Iterator[Field]:
     probed = [row.details.mechanism_signature.confirmed for row in rows]
     if judged := [each for each in probed if each is not None]:
         yield "mechanism", f"is confirmed in {sum(judged)} of {wording.count(len(judged), 'probed row')}."
-    if rows[0].details.protocol == "finished":
+    if not rows[0].details.tuner:
         yield "data", " ".join(rows[0].details.data_notes)
         yield "scope", wording.CANNOT_KNOW
 

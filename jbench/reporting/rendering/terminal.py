@@ -5,17 +5,21 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import typer
-
 from jbench.reporting.rendering.text import printable
 
 Json = Mapping[str, Any]
-COLOURS = {"helps": "green", "harms": "red", "pass": "green", "fail": "red", "warn": "yellow"}
+_RED, _GREEN, _YELLOW = 31, 32, 33
+_COLOURS = {"helps": _GREEN, "pass": _GREEN, "harms": _RED, "fail": _RED}
+
+
+def coloured(word: str) -> str:
+    """A verdict or a check's status, in bold and in its colour."""
+    return f"\x1b[{_COLOURS.get(word.lower(), _YELLOW)}m\x1b[1m{word}\x1b[0m"
 
 
 def headline(word: str | None, sentence: str, colour: bool = True) -> str:
     word = word or "no verdict"
-    shown = typer.style(word.upper(), COLOURS.get(word, "yellow"), bold=True) if colour else word.upper()
+    shown = coloured(word.upper()) if colour else word.upper()
     return f"{shown}: {printable(sentence)}"
 
 

@@ -1,64 +1,42 @@
-"""A report's JSON, of any version, as today's types."""
+"""Reports of versions 1 and 2 as today's types."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
 from jbench.errors import JbenchError
 from jbench.reporting import findings, wording
-from jbench.reporting.findings import Details, Findings, GridFindings, Result, SingleFindings
+from jbench.reporting.findings import Details, Result, SingleFindings
+from jbench.reporting.stored import Json, as_mapping, lower_is_better, stated_arms, stated_scores
 from jbench.spec.axes import is_number
 from jbench.stats.comparison import compare, std
 from jbench.stats.verdicts import system_verdict
 
-Json = Mapping[str, Any]
+_STUDIES_OF_VERSION_2 = (
+    "A pilot on 4 further seeds picked among listed values and centred each range, widening it where needed. Each "
+    "seed then searched from that centre, on a grid moved by a random shift that both arms shared, and chose by its "
+    "own validation score. No choice used a test score."
+)
 
 
-class Damaged(JbenchError):
-    """A report that does not fit its schema."""
+def from_version_2(found: SingleFindings) -> SingleFindings:
+    return replace(found, results=[_only_row(found.bench_report, found.warnings)])
 
 
-def typed(data: Json) -> Findings:
-    bench = data["bench_report"]
-    version = bench.get("bench_version", 1)
-    if version == 1:
-        return _from_version_1(data)
-    kind = SingleFindings if version == 2 or "comparison" in bench else GridFindings
-    try:
-        found = msgspec.convert(data, kind)
-    except msgspec.ValidationError as error:
-        raise Damaged(f"The report does not fit its schema. {error}.") from error
-    if version == 2 and isinstance(found, SingleFindings):
-        return replace(found, results=[_only_row(found.bench_report, found.warnings)])
-    whole_rows = all(result.details for result in found.results) if kind is GridFindings else len(found.results) == 1
-    if not found.results or not whole_rows:
-        raise Damaged("The report does not fit its schema. A row of its results is missing, or a row's details are.")
-    return found
+def method_of_version_2(details: Details) -> str | None:
+    """How the arms were tuned, where today's protocol of that name does otherwise."""
+    return _STUDIES_OF_VERSION_2 if details.protocol == "studies" else None
 
 
-def version_1_arms(bench: Json) -> dict[str, dict[str, Any]]:
-    """Each arm's fields by role, with the baseline's `full` and a separate `idea_sweep` moved into place."""
-    arms = {}
-    for role in ("baseline", "idea", "off"):
-        if isinstance(arm := bench.get(role), dict):
-            fields = {"sweep": bench.get(f"{role}_sweep"), **arm, **_mapping(arm.get("full"))}
-            sweep = fields["sweep"] if isinstance(fields["sweep"], list) else []
-            arms[role] = fields | {"sweep": [tried for tried in sweep if isinstance(tried, dict)]}
-    return arms
-
-
-def stated_scores(arms: Mapping[str, Json], role: str) -> list[float]:
-    scores = arms.get(role, {}).get("per_seed")
-    if not isinstance(scores, list) or not all(map(is_number, scores)):
-        raise JbenchError(f"The report has no list of numbers at {role}.per_seed, so there is nothing to go by.")
-    return scores
-
-
-def lower_is_better(bench: Json) -> bool:
-    return not str(bench.get("metric_direction", "lower")).casefold().startswith("higher")
+def warnings_of_version_2(details: Details) -> list[str]:
+    if not (method_of_version_2(details) and details.shared_lists):
+        return []
+    return [
+        f"Both arms tuned the list {details.shared_lists[0]}, and the pilot chose for all seeds. That rule calls "
+        "too many placebos significant. Run the experiment again: each seed now chooses."
+    ]
 
 
 def _only_row(details: Details, warnings: list[str]) -> Result:
@@ -75,10 +53,10 @@ def _only_row(details: Details, warnings: list[str]) -> Result:
     )
 
 
-def _from_version_1(data: Json) -> SingleFindings:
+def from_version_1(data: Json) -> SingleFindings:
     """Version 1 has no interval and may contradict its scores, so its figures are computed from those."""
     bench = data["bench_report"]
-    arms = version_1_arms(bench)
+    arms = stated_arms(bench)
     scores = {role: stated_scores(arms, role) for role in ("baseline", "idea")}
     if len(scores["baseline"]) != len(scores["idea"]):
         raise JbenchError("The report's arms have different numbers of scores, so they cannot be paired.")
@@ -144,19 +122,19 @@ def _from_version_1(data: Json) -> SingleFindings:
         files=[],
         results=[row],
         bench_report=details,
-        as_reported={"verdict": data.get("verdict", "not recorded"), **_mapping(bench.get("mechanism_signature"))},
+        as_reported={"verdict": data.get("verdict", "not recorded"), **as_mapping(bench.get("mechanism_signature"))},
     )
 
 
 def _version_1_arm(role: str, arms: Mapping[str, Json]) -> dict[str, Any]:
     sweep = [
-        findings.Tried(cfg=_mapping(tried.get("cfg")), mean=float(tried["mean"]), n=0, diverged=0)
+        findings.Tried(cfg=as_mapping(tried.get("cfg")), mean=float(tried["mean"]), n=0, diverged=0)
         for tried in arms[role]["sweep"]
         if is_number(tried.get("mean"))
     ]
     record = findings.ArmRecord(
         name=role,
-        best_cfg=_mapping(arms[role].get("best_cfg")),
+        best_cfg=as_mapping(arms[role].get("best_cfg")),
         centre={},
         space={},
         tuned=[],
@@ -174,7 +152,3 @@ def _version_1_arm(role: str, arms: Mapping[str, Json]) -> dict[str, Any]:
         curve=None,
     )
     return asdict(record)
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}

@@ -16,7 +16,7 @@ class BareArray(nnx.Variable[Array]):
 
 def hold_arrays(module: Any) -> None:
     """Make variables of the module's bare arrays. The bridge would draw them anew at each call."""
-    for node in _modules(module):
+    for node in parts(module):
         for name, value in list(vars(node).items()):
             if isinstance(value, jax.Array):
                 setattr(node, name, nnx.data(BareArray(value)))
@@ -25,7 +25,7 @@ def hold_arrays(module: Any) -> None:
 @contextlib.contextmanager
 def arrays_released(module: Any) -> Iterator[None]:
     """While the module's own code runs, its arrays are bare again."""
-    for node in _modules(module):
+    for node in parts(module):
         for name, value in list(vars(node).items()):
             if isinstance(value, BareArray):
                 array = value.get_value()
@@ -83,7 +83,7 @@ def rngs_of(bridge: Any) -> Any:
     return nnx.Rngs(**{"default": 0} | {name: bridge.make_rng(name) for name in bridge.scope.rngs})
 
 
-def _modules(module: Any) -> list[Any]:
+def parts(module: Any) -> list[Any]:
     return [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.Module)]
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache, partial
@@ -11,6 +12,9 @@ from typing import Any, TypeVar
 import flax.linen as nn
 import jax
 from jax import Array
+
+from jbench.errors import ModelWarning
+from jbench.training.model import Static
 
 T = TypeVar("T")
 # The names under which modules ask whether they are training, each with its value while they are.
@@ -70,11 +74,19 @@ class Call:
         if "nnx_class" in vars(module):
             return self._call_nnx(method, module, args, kwargs)
 
-        args = [each.value if isinstance(each, _Static) else each for each in args]
+        args = [each.value if isinstance(each, Static) else each for each in args]
         parameters = _call_parameters(module)
         unset = [each for each in parameters[len(args) :] if each.name not in kwargs]
         keys = {each.name: module.make_rng("default") for each in unset if _needs_a_key(each)}
         flags = self._flags_to_tell(each.name for each in unset if vars(module).get(each.name) is None)
+        if not self._told and _has_modes(module):
+            passed = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+            fixed = {name: passed.get(name, vars(module).get(name)) for name in _MODE_FLAGS}
+            if any(
+                fixed[name] is not due and isinstance(fixed[name], bool)
+                for name, due in _flags(fixed, self._train).items()
+            ):
+                _warn_of_fixed_mode(type(module).__name__)
         asks = bool(_flags([*(each.name for each in parameters), *vars(module)], self._train))
         self.depends_on_mode |= asks
         self._told += asks
@@ -88,7 +100,7 @@ class Call:
 
     def _call_nnx(self, method: Callable[..., Any], bridge: Any, args: Any, kwargs: Any) -> Any:
         """The bridge builds its NNX module anew for each call, then loads the variables into it."""
-        from jbench.training import nnx_modules  # NNX is slow to import, and most models do without it.
+        from jbench.training.linen import nnx_modules  # NNX is slow to import, and most models do without it.
 
         build, chosen = bridge.nnx_class, kwargs.get("nnx_method") or "__call__"
 
@@ -100,12 +112,19 @@ class Call:
             return module
 
         def forward(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            args = tuple(each.value if isinstance(each, _Static) else each for each in args)
+            args = tuple(each.value if isinstance(each, Static) else each for each in args)
             call = getattr(module, chosen) if isinstance(chosen, str) else partial(chosen, module)
             parameters = list(inspect.signature(call).parameters.values())
             positional = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD][: len(args)]
             unset = [each for each in parameters if each not in positional and each.name not in kwargs]
             given: dict[str, Any] = dict(self._flags_to_tell(each.name for each in unset))
+            switches = [each for each in unset if isinstance(each.default, bool)]
+            if (
+                switches
+                and not (given or self._told)
+                and (layer := next(filter(_has_modes, nnx_modules.parts(module)), None))
+            ):
+                _warn_of_fixed_mode(type(layer).__name__)
             for each in unset:
                 # Where `rngs` is optional, leaving it out is how a plain loop evaluates without noise.
                 if each.name == "rngs" and (self._train or each.default is each.empty):
@@ -153,16 +172,24 @@ class _MissingStream(Exception):
         self.name = name
 
 
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class _Static:
-    """An argument that `nn.remat`, `nn.jit` and `nn.vmap` hand on untraced, whether they list it as static or not."""
-
-    value: Any
-
-
 def _flags(names: Iterable[str], train: bool) -> dict[str, bool]:
     return {name: _MODE_FLAGS[name] == train for name in names if name in _MODE_FLAGS}
+
+
+def _has_modes(layer: Any) -> bool:
+    """Whether it is a layer of flax's own that acts differently in training: BatchNorm, or any with dropout."""
+    fields = vars(layer) if type(layer).__module__.startswith("flax.") else {}
+    rate = fields.get("rate", fields.get("dropout_rate", 0))
+    return "use_running_average" in fields or not (isinstance(rate, int | float) and rate == 0)
+
+
+def _warn_of_fixed_mode(layer: str) -> None:
+    warnings.warn(
+        f"The model has {layer}, and no flag by which jbench can tell it whether it is training, so that layer may "
+        "act alike in training and in scoring. Call the flag train or deterministic, or use jbench.Model(init, apply).",
+        ModelWarning,
+        stacklevel=1,
+    )
 
 
 def _needs_a_key(parameter: inspect.Parameter) -> bool:
@@ -214,15 +241,15 @@ def _told_from_outside(lifted: type, train: bool) -> type:
     flags = _flags((each.name for each in positional), train)
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        added: list[_Static] = []
-        skipped: list[_Static] = []
+        added: list[Static] = []
+        skipped: list[Static] = []
         for each in positional[len(args) :]:
             if each.name in kwargs or (each.name not in flags and each.default is each.empty):
                 break
             if each.name in flags and vars(self).get(each.name) is None:
-                added, skipped = [*added, *skipped, _Static(flags[each.name])], []
+                added, skipped = [*added, *skipped, Static(flags[each.name])], []
             else:
-                skipped.append(_Static(each.default))
+                skipped.append(Static(each.default))
         return lifted.__call__(self, *args, *added, **kwargs)
 
     call.__signature__ = inspect.signature(lifted.__call__)  # type: ignore[attr-defined]

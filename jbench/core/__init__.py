@@ -1,0 +1,1 @@
+"""Tune, pair and test, as pure functions over pytrees."""
