@@ -12,12 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from common import publish, table
-from jbench.experiment.tuning import tune
 from jbench.tracks import power_plant
 
 import jbench as jb
 from jbench.execution.sweeps import JaxEvaluator
-from jbench.experiment.design import Design
+from jbench.experiment.design import Design, tune
 from jbench.experiment.search import FIRST_SEED
 from jbench.experiment.strong import search_idea, strengthen
 from jbench.stats.rates import rate

@@ -17,11 +17,10 @@ from typing import Any
 
 import numpy as np
 from common import publish, table
-from jbench.experiment.tuning import tune
 from numpy.typing import NDArray
 
 from jbench.execution.evaluator import Evaluator, Results, Runs
-from jbench.experiment.design import Design
+from jbench.experiment.design import Design, tune
 from jbench.spec.arm import Arm
 from jbench.spec.axes import as_choices, log_range
 

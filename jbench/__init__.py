@@ -1,6 +1,9 @@
 """Does this idea really beat a tuned baseline, and for the reason its author claims?"""
 
+import ast
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -33,35 +36,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Each name loads on first use, so that `--help` and `compare` never import the trainer.
-_HOMES = {
-    "api": ("benchmark",),
-    "data.datasets": ("data_track",),
-    "data.text": ("text_track",),
-    "errors": ("InvalidExperiment", "JbenchError", "choose"),
-    "execution.plans": ("Plan",),
-    "execution.sweeps": ("Scores",),
-    "plugins.loading": ("load_idea", "load_track"),
-    "reporting.report": ("Report",),
-    "runs": ("fit", "sweep", "trainer"),
-    "spec.arm": ("Arm", "Recipe", "arm"),
-    "spec.axes": ("log_range", "static"),
-    "spec.idea": ("Classic", "Idea"),
-    "spec.predictions": ("Bound", "Probe", "above", "below", "near", "probe"),
-    "spec.script": ("Script", "ScriptTrack", "command", "script"),
-    "spec.track": ("Splits", "Track"),
-    "stats.comparison": ("Comparison", "compare"),
-    "stats.permutation": ("permutation_test",),
-    "stats.unpaired": ("compare_unpaired",),
-    "training.adamw": ("adamw",),
-    "training.loop": ("Fit",),
-    "training.measuring": ("Run",),
-    "training.model": ("Model",),
-    "training.network": ("Net",),
-    "training.optimizers": ("adam", "averaged"),
-    "training.trainer": ("Trainer",),
-}
-
 __all__ = [
     "Arm", "Bound", "Classic", "Comparison", "Fit", "Idea", "InvalidExperiment", "JbenchError", "Model", "Net", "Plan",
     "Probe", "Recipe", "Report", "Run", "Scores", "Script", "ScriptTrack", "Splits", "Track", "Trainer", "above",
@@ -78,9 +52,14 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        """A name loads on first use, by the import above, so that `--help` and `compare` never import the trainer."""
         if name not in __all__:
             raise AttributeError(f"module 'jbench' has no attribute {name!r}")
-        for home, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f"jbench.{home}"), name)
-        return import_module(f"jbench.{name}")
+        if (home := _homes()[name]) == "jbench":
+            return import_module(f"jbench.{name}")
+        return getattr(import_module(home), name)
+
+    @cache
+    def _homes() -> dict[str, str]:
+        nodes = ast.walk(ast.parse(Path(__file__).read_bytes()))
+        return {each.name: node.module for node in nodes if isinstance(node, ast.ImportFrom) for each in node.names}

@@ -51,7 +51,7 @@ class BatchedEvaluator(Evaluator, Generic[T]):
         self._x64 = jax.config.values["jax_enable_x64"]
         self._closed = False
         self._arms: dict[Hashable, T] = {}
-        self._jobs: dict[Hashable, AnyJob] = {}
+        self._jobs: dict[Any, AnyJob] = {}
         self._anticipated: set[AnyJob] = set()
         self._stored: dict[str, dict[bytes, bytes]] = {}
         self._seconds: dict[Traceable, float] = {}

@@ -47,7 +47,9 @@ class AnyJob(Protocol):
     is_segmented: bool
     arm: Any
     outputs: Any
-    digest: str | None
+
+    @property
+    def digest(self) -> str | None: ...
 
     def compile(self, chunking: Chunking, wide: bool) -> "AnyCompiledJob":
         """Start compiling in the background."""

@@ -13,7 +13,7 @@ from jbench.errors import InvalidExperiment, JbenchError
 from jbench.execution.evaluator import Evaluator
 from jbench.experiment.design import Design, depends_on, tune
 from jbench.experiment.entries import Entry
-from jbench.experiment.judging import judge
+from jbench.experiment.outcomes import judge
 from jbench.experiment.placebos import Placebo, placebos_of
 from jbench.experiment.studied import Studied
 from jbench.spec.arm import Arm

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jbench.errors import InvalidExperiment
 from jbench.execution.evaluator import Evaluator, Measured
 from jbench.experiment.entries import Entry
-from jbench.experiment.judging import judge
 from jbench.experiment.studied import Studied
 from jbench.stats.comparison import Comparison, compare, invalidity, mostly_failed, penalised
 from jbench.stats.overall import Cell, GridVerdict, judge_grid
 from jbench.stats.speedup import Speedup
 from jbench.stats.unpaired import compare_unpaired
+from jbench.stats.verdicts import ALPHA
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,21 @@ class GridOutcome:
     def evaluators(self) -> list[Evaluator]:
         tasks = dict.fromkeys(outcome.entry.task for outcome in self.outcomes)
         return [evaluator for task in tasks for evaluator in task.evaluators.values()]
+
+
+def judge(
+    baseline: NDArray[Any],
+    idea: NDArray[Any],
+    constant: NDArray[Any],
+    lower_is_better: bool,
+    margin: float | None = None,
+    alpha: float = ALPHA,
+) -> tuple[list[NDArray[Any]], Comparison]:
+    """Both arms' scores with the diverged ones charged, and their comparison."""
+    scores = penalised([baseline, idea], constant, lower_is_better)
+    if not np.isfinite(scores).all():
+        raise InvalidExperiment("No run has a finite score, nor has a constant. Check the data and the loss for NaN.")
+    return scores, compare(scores[0], scores[1], lower_is_better, margin=margin, alpha=alpha)
 
 
 def outcome_of(entry: Entry, arms: Mapping[str, Studied], constant: NDArray[Any], alpha: float) -> Outcome:

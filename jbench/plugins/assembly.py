@@ -42,7 +42,7 @@ def assembled(experiment: Experiment, progress: Progress | None = None) -> Itera
         against = experiment.baseline
         against = loading.load_idea(against).candidate if isinstance(against, str) else against
         tracks: dict[Hashable, AnyTrack] = {}
-        tasks: dict[Hashable, Task] = {}
+        tasks: dict[Any, Task] = {}
         entries = []
         for idea in ideas:
             for source, at in product(named_tracks or [idea.track], points):

@@ -4,11 +4,10 @@ import math
 from typing import Literal, TypedDict
 
 FORMULAS = 3  # The version of the report that today's formulas came with.
-ALPHA = 0.05
+# The core has these three too, and a test holds them equal: `--help` reads this file, and must not wait for JAX.
+ALPHA, EXACT_PAIRS, DRAWS = 0.05, 20, 2**16
 MIN_SEEDS = 6
 MIN_RUNS = 3  # For each arm of an unpaired test.
-EXACT_PAIRS = 20
-DRAWS = 2**16
 BETTER, UNDECIDED, WORSE = "idea better (significant)", "no significant win", "idea worse (significant)"
 PRACTICAL = {BETTER: "helps", UNDECIDED: "inconclusive", WORSE: "harms", None: None}
 # Seeds and threshold at each look of `--seeds auto`. The thresholds sum to ALPHA, which bounds the error of all.

@@ -27,8 +27,11 @@ def as_model(model: Any) -> Model:
 
 def initialise(model: Any, key: Array, x: Any, penalty: Callable[["Net"], Any] | None = None) -> Variables:
     """The first weights and state, for a batch like `x`. The `penalty` may call submodules that nothing else does."""
-    on_model = penalty and (lambda making, variables: penalty(Net(making, variables, key, train=True)))
-    variables = as_model(model).start(key, x, on_model)
+
+    def call_penalty(making: Model, variables: Variables) -> Any:
+        return penalty and penalty(Net(making, variables, key, train=True))
+
+    variables = as_model(model).start(key, x, call_penalty if penalty else None)
     if not jax.tree.leaves(variables.get("params")):
         raise JbenchError(f"{type(model).__name__} has no parameters to train.")
     state = _state(variables)

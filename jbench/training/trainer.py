@@ -102,7 +102,8 @@ class _Programs:
 
     def __init__(self, run: _Run) -> None:
         self._run, self.draw = run, Jitted(partial(batches.draw, run.track))
-        self.init, self.advance, self.finish = map(self._jitted, (_init, Training.advance, Training.finish))
+        self.init = self._jitted(_init)
+        self.advance, self.finish = self._jitted(Training.advance), self._jitted(Training.finish)
         self.advance_by = lru_cache(32)(lambda steps: self._jitted(partial(Training.advance, steps=steps)))
         self.fit = self._jitted(lambda run: run.finish(run.advance(_init(run), run.budget.steps)))
 

@@ -81,11 +81,8 @@ class Call:
         flags = self._flags_to_tell(each.name for each in unset if vars(module).get(each.name) is None)
         if not self._told and _has_modes(module):
             passed = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
-            fixed = {name: passed.get(name, vars(module).get(name)) for name in _MODE_FLAGS}
-            if any(
-                fixed[name] is not due and isinstance(fixed[name], bool)
-                for name, due in _flags(fixed, self._train).items()
-            ):
+            due = _flags(_MODE_FLAGS, self._train)
+            if any(passed.get(name, vars(module).get(name)) is (not value) for name, value in due.items()):
                 _warn_of_fixed_mode(type(module).__name__)
         asks = bool(_flags([*(each.name for each in parameters), *vars(module)], self._train))
         self.depends_on_mode |= asks
