@@ -194,7 +194,7 @@ def overhead(root: Path) -> list[tuple[str, str]]:
     }
     rows = []
     for name, (arm, n) in arms.items():
-        with closing(evaluator_for(jb.ScriptTrack("nothing"), Resources())) as evaluator:
+        with closing(evaluator_for(arm, jb.ScriptTrack("nothing"), Resources())) as evaluator:
             evaluator.evaluate(arm, [({}, n)])
             before = processor_seconds()
             evaluator.evaluate(arm, [({}, seed) for seed in range(n)])

@@ -15,11 +15,10 @@ from common import publish, table
 from sklearn import ensemble, linear_model, metrics
 
 import jbench as jb
-from jbench.execution.sources import key_of
 from jbench.execution.store import ResultStore
 from jbench.execution.sweeps import JaxEvaluator
 from jbench.experiment.search import FIRST_SEED, Trials, search
-from jbench.training.batches import Stream
+from jbench.training.batches import Stream, key_of
 
 TABLES = ["protein", "power_plant", "housing", "bikes", "diamonds", "chess", "grid_stability", "page_blocks"]
 ROUNDS = 4

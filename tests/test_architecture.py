@@ -41,21 +41,24 @@ def test_a_folder_imports_only_from_those_above_it():
     for path in set(ROOT.glob("jbench/**/*.py")) - {ROOT / "jbench/__init__.py"}:
         own = ORDER.index(path.relative_to(ROOT / "jbench").parts[0].removesuffix(".py"))
         for name in imported(path):
-            if name.startswith("jbench.") and name != "jbench.__version__":
+            if name.startswith("jbench.") and name != "jbench.__version__" and not name.startswith("jbench.legacy."):
                 assert ORDER.index(name.split(".")[1]) <= own, f"{path} imports {name}"
 
 
 def test_importing_is_light_and_changes_no_setting():
     script = """
 import sys
-import jbench.cli
-assert not {"jax", "numpy"} & set(sys.modules)
 import jax
 before = dict(jax.config.values)
 import jbench as jb
-jb.benchmark, jb.sweep, jb.compare
+jb.fit, jb.sweep, jb.trainer
+assert not [name for name in sys.modules if name.startswith(("jbench.reporting", "jbench.experiment"))]
+jb.benchmark, jb.compare
+import jbench.reporting.verification, jbench.reporting.rendering.methods
+assert not {"typer", "jbench.legacy"} & (set(sys.modules) )
 assert before.items() <= jax.config.values.items() and not {"matplotlib", "pandas", "sklearn"} & set(sys.modules)
 jb.load_idea("muon"), jb.load_track("language")
 assert not {"clevercsv", "openpyxl", "pandas", "pooch", "pyarrow"} & set(sys.modules)
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", "import sys, jbench.cli; assert 'numpy' not in sys.modules"], check=True)

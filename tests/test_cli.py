@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from jbench.plugins.request import Request
 from support import DATA, cli, cli_json, idea_file, scores, write
 
 from jbench.cli import screen
 from jbench.experiment import screening
+from jbench.plugins.command_lines import parse
 from jbench.reporting import folders
 
 
@@ -96,8 +96,10 @@ def test_an_exit_in_the_users_code_passes_no_requirement():
 
 def test_a_data_file_takes_track_options():
     write("table.csv", "a,y\n" + "".join(f"{i % 7}.5,{i % 7}.{i}\n" for i in range(40)))
-    request = Request("optax:adam", data="table.csv", reading={"target": "y"}, set=["track.width=8"])
-    assert tuple(request.load().track.model.hidden) == (8, 8)
+    experiment = parse(
+        {"idea": "optax:adam", "data": "table.csv", "reading": {"target": "y"}, "set": ["track.width=8"]}
+    )
+    assert tuple(experiment.build_track("", {}).model.hidden) == (8, 8)
     assert (
         "depht"
         in cli("run", "optax:adam", "--data", "table.csv", "--target", "y", "--set", "track.depht=3", code=2).stderr
@@ -110,7 +112,9 @@ def test_a_stored_screen_opens_and_keeps_its_identity():
     assert "optax:lion" in Path("old/screen.html").read_text(encoding="utf-8")
     names = ("optax:lion", "optax:sgd", "optax:nadam")
     entries = [{"idea": name, "source": name, "track": "", "asked": ""} for name in names]
-    asked = screen._as_first_stored(Request("", seeds=8))
+    asked = screen._as_first_stored(
+        {"reading": {}, "set": None, "seeds": 8, "seed": 0, "protocol": None, "steps": None}
+    )
     assert (
         folders.screen_identity([entries, asked], []) == json.loads((DATA / "screen1.json").read_text())["experiment"]
     )

@@ -14,6 +14,7 @@ from support import TINY
 import jbench as jb
 from jbench.execution.sweeps import JaxEvaluator
 from jbench.training import loop, measuring, scoring
+from jbench.training.batches import draw
 from jbench.training.constant import constant_score
 from jbench.xla.jaxprs import largest_array
 from jbench.xla.tracing import trace
@@ -57,8 +58,10 @@ def test_blocks_give_the_score_the_objective_and_the_curvature_of_the_whole(monk
         return {"test": run.test_loss(run.net), "objective": run.objective(run.params), **norms}
 
     def measured(key):
-        drawn = loop.draw(track, key)
-        return measuring.measure_at([look], track, recipe, {}, key, drawn, loop.start(track, recipe, key, drawn), ())[0]
+        drawn = draw(track, key)
+        return measuring.measure_at(
+            [look], track, recipe, {}, key, drawn, loop.Training(track, recipe, key, drawn).start(), (), 0
+        )[0]
 
     whole = jax.jit(lambda key: measured(key))(KEY)
     for module in (scoring, measuring):
@@ -75,8 +78,10 @@ def test_a_sharpness_probe_keeps_no_activations_of_the_whole_training_set():
     probe = jb.probe(lambda run: {"sharpness": jb.probes.sharpness(run.objective, run.params, run.key)})
 
     def measured(key):
-        drawn = loop.draw(track, key)
-        return measuring.measure_at([probe], track, recipe, {}, key, drawn, loop.start(track, recipe, key, drawn), ())
+        drawn = draw(track, key)
+        return measuring.measure_at(
+            [probe], track, recipe, {}, key, drawn, loop.Training(track, recipe, key, drawn).start(), (), 0
+        )
 
     assert largest_array(trace(measured, KEY).jaxpr) < examples * length * width / 4
 

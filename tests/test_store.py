@@ -44,7 +44,7 @@ def test_damaged_entries_are_computed_again():
 def test_other_rewrites_do_not_read_these_results(monkeypatch):
     trained = []
     for rewrites in ("old", "old", "new"):
-        monkeypatch.setattr("jbench.execution.sweeps.compiler_digest", rewrites.upper)
+        monkeypatch.setattr("jbench.execution.batched.compiler_digest", rewrites.upper)
         evaluator = JaxEvaluator(TINY, store=store.ResultStore())
         evaluator.evaluate(jb.adam, [({"lr": 0.01}, 0)])
         trained.append(evaluator.trained)
@@ -56,17 +56,17 @@ def test_a_truncated_program_is_replaced():
     jax.config.update("jax_compilation_cache_dir", None)
     try:
         sizes = []
-        for _ in range(2):
+        for _ in range(3):  # The second finds the damage, and the third writes the program anew.
             with compilation_cache():
                 jax.jit(lambda x: x + 17)(1.0)
-            (program,) = Path("cache/programs").glob("*-cache")
-            sizes.append(program.stat().st_size)
-            os.truncate(program, 100)
+            for program in Path("cache/programs").glob("*-cache"):
+                sizes.append(program.stat().st_size)
+                os.truncate(program, 100)
     finally:
         with compilation_cache():
             pass
         jax.config.update("jax_compilation_cache_dir", shared)
-    assert min(sizes) > 100
+    assert len(sizes) >= 2 and min(sizes) > 100
 
 
 def test_a_damaged_checkpoint_is_not_read():

@@ -49,7 +49,7 @@ def test_the_gradient_through_a_run_is_its_slope_though_a_weight_has_no_gradient
     def score(lr):
         return jb.fit(track, arm, {"lr": lr}, 0).validation
 
-    assert jax.grad(score)(0.03) == pytest.approx((score(0.031) - score(0.029)) / 0.002, rel=0.02)
+    assert float(jax.grad(score)(0.03)) == pytest.approx(float(score(0.031) - score(0.029)) / 0.002, rel=0.02)
 
 
 def test_fit_compiles_once_but_sees_a_global_that_the_builder_reads(caplog):
@@ -60,7 +60,7 @@ def test_fit_compiles_once_but_sees_a_global_that_the_builder_reads(caplog):
         halved = jb.fit(WHOLE, arm, {"lr": 0.015}, 0).test
     assert halved != first and "Compiling" not in caplog.text
     config["factor"] = 0.5
-    assert jb.fit(WHOLE, arm, RATE, 0).test == pytest.approx(halved, rel=1e-6)
+    np.testing.assert_allclose(jb.fit(WHOLE, arm, RATE, 0).test, halved, rtol=1e-6)
 
 
 def test_seeds_can_be_vmapped_and_a_list_of_them_is_refused():
@@ -106,7 +106,7 @@ def test_a_plain_pytree_with_a_loss_and_a_penalty_that_see_the_step_trains_as_a_
         w -= 0.05 * slope(w, t)
     fit = run.fit(0)
     np.testing.assert_allclose(LINEAR.unpack(fit.variables)["w"], w, rtol=1e-4)
-    assert fit.test == pytest.approx(np.mean((np.tanh(x_test) @ w - y_test) ** 2), rel=1e-4)
+    np.testing.assert_allclose(fit.test, np.mean((np.tanh(x_test) @ w - y_test) ** 2), rtol=1e-4)
 
 
 def test_state_is_carried_and_not_trained():

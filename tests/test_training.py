@@ -13,6 +13,7 @@ from support import LR, TINY, data
 
 import jbench as jb
 from jbench.training import loop
+from jbench.training.batches import draw
 
 KEY = jax.random.key(3)
 
@@ -27,10 +28,10 @@ def one(make, track=TINY, lr=0.01):
 
 def seed(model=TINY.model, track=TINY):
     """The seed's test split, batches and initial variables."""
-    drawn = loop.draw(track, KEY)
+    drawn = draw(track, KEY)
     x, y = drawn.splits.train
     batches = [(x[row[i : i + 16]], y[row[i : i + 16]]) for row in drawn.order for i in range(0, len(row), 16)]
-    return drawn.splits.test, batches, loop.start(track, jb.Recipe(model, None), KEY, drawn)
+    return drawn.splits.test, batches, loop.Training(track, jb.Recipe(model, optax.identity()), KEY, drawn).start()
 
 
 def mse(variables, x, y, model=TINY.model, **flags):

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from jbench.experiment.tuning import depends_on, expected_runs, method, tune
 from made_up import RATE, Formula, arm
 from scipy import stats
 
 import jbench as jb
 from jbench.execution.evaluator import Results
-from jbench.experiment.design import Design
+from jbench.experiment.design import PROTOCOLS, Design, depends_on, tune
 from jbench.experiment.pilot import pilot
-from jbench.experiment.studies import rounds, shared_lists, shared_ranges, sweep
+from jbench.experiment.protocol import shared_lists, shared_ranges
+from jbench.experiment.studies import rounds, sweep
 
 PLAIN = arm(lr=RATE)
 LISTED = arm(lr=RATE, b=[0.0, 1.0, 2.0, 3.0])
@@ -143,7 +143,7 @@ def test_lean_finds_the_optimum_when_the_whole_range_or_its_pilot_seed_diverges(
 def test_an_arm_with_nothing_to_tune_runs_once_a_seed(design):
     evaluator, fixed = Formula(bowl), arm(lr=[0.01])
     assert tuned(evaluator, fixed, design).picks == [{"lr": 0.01}] * 8
-    assert evaluator.trained == expected_runs(fixed, design, 8, fixed) == 8
+    assert evaluator.trained == design.tuner.cost(design.search(fixed, 8, fixed, "idea")) == 8
 
 
 @both
@@ -174,7 +174,7 @@ def test_the_runs_of_lean_grow_with_the_number_of_ranges():
         space = arm(lr=RATE, **{f"r{i}": jb.log_range(1e-2, 10) for i in range(extra)})
         evaluator = Formula(lambda x, **others: 10 * x**2 + sum(math.log10(value) ** 2 for value in others.values()))
         tuned(evaluator, space)
-        assert evaluator.trained == pytest.approx(expected_runs(space, LEAN, 8, space), rel=0.2)
+        assert evaluator.trained == pytest.approx(LEAN.tuner.cost(LEAN.search(space, 8, space, "idea")), rel=0.2)
         counts.append(evaluator.trained)
     assert np.diff(counts).max() < 100
 
@@ -228,4 +228,4 @@ def test_seed_sets_are_disjoint(protocol, in_pilot):
 
 
 def test_only_the_method_of_lean_says_that_the_test_is_not_exact():
-    assert ["not exact" in method(name) for name in ("lean", "studies", "classic")] == [True, False, False]
+    assert ["not exact" in PROTOCOLS[name].method for name in ("lean", "studies", "classic")] == [True, False, False]
