@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jbench import losses, models, probes
+    from jbench import core, losses, models, probes
     from jbench.api import benchmark
     from jbench.data.datasets import data_track
     from jbench.data.text import text_track
@@ -39,7 +39,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Arm", "Bound", "Classic", "Comparison", "Fit", "Idea", "InvalidExperiment", "JbenchError", "Model", "Net", "Plan",
     "Probe", "Recipe", "Report", "Run", "Scores", "Script", "ScriptTrack", "Splits", "Track", "Trainer", "above",
-    "adam", "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare", "compare_unpaired",
+    "adam", "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare", "compare_unpaired", "core",
     "data_track", "fit", "load_idea", "load_track", "log_range", "losses", "models", "near", "permutation_test",
     "probe", "probes", "script", "static", "sweep", "text_track", "trainer",
 ]  # fmt: skip

@@ -14,7 +14,7 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap
 
 ALPHA = 0.05
 EXACT_PAIRS = 20  # Beyond this, subsets are drawn.
@@ -36,7 +36,7 @@ def test(differences: Array, slack: Array, sizes: Array, alpha: float = ALPHA) -
     """
     chex.assert_shape([differences, slack], (sizes.shape[1],))
 
-    @sequential_vmap  # One test holds up to a million sums, so a vmap takes its tests in turn.
+    @custom_vmap
     def one(rows: Array) -> tuple[Array, Array]:
         sums = subset_sums(rows)
         observed = _observed(len(differences))
@@ -48,6 +48,11 @@ def test(differences: Array, slack: Array, sizes: Array, alpha: float = ALPHA) -
         # The test takes sums within rounding of zero for ties, and then so must the interval.
         with_zero = jnp.stack([jnp.minimum(ends[:, 0], 0), jnp.maximum(ends[:, 1], 0)], axis=1)
         return p_value, jnp.where(p_value < alpha, ends, with_zero)
+
+    @one.def_vmap
+    def in_turn(size: int, is_batched: Any, rows: Array) -> Any:
+        """One test holds up to a million sums, so a vmap takes its tests one after the other."""
+        return lax.map(one, gathered(rows)), (True, True)
 
     return one(lax.stop_gradient(jnp.vstack([differences - slack, -differences - slack, differences, sizes])))
 
@@ -76,6 +81,12 @@ def subset_sums(rows: Array) -> Array:
     keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), DRAWS // block)  # The same in every test.
     inside, outside = (sums.swapaxes(0, 1).reshape(len(rows), -1) for sums in lax.map(of_block, keys))
     return jnp.concatenate([inside, outside[:, ::-1]], axis=1)
+
+
+def gathered(array: Array) -> Array:
+    """The array on every device, if its type says that it is sharded, as under `jax.make_mesh`."""
+    sharding = jax.typeof(array).sharding
+    return jax.sharding.reshard(array, sharding.update(spec=jax.P())) if any(sharding.spec) else array
 
 
 def _observed(pairs: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
+from jbench.core.experiments import worst
 from jbench.errors import JbenchError
 from jbench.stats.permutation import checked, rounding, test_and_intervals
 from jbench.stats.power import detectable, seeds_to_find
@@ -258,10 +259,9 @@ def confidence(comparison: Comparison) -> float:
 
 def penalised(scores: Sequence[NDArray[Any]], constant: ArrayLike | None, lower_is_better: bool) -> list[NDArray[Any]]:
     """Each arm's scores, a diverged one replaced by the worse of the constant predictor's and the worst of all arms."""
-    worse = np.fmax if lower_is_better else np.fmin
-    every = np.concatenate(scores)
-    worst = worse.reduce(np.where(np.isfinite(every), every, np.nan))
-    stand_in = worst if constant is None else worse(worst, constant)
+    stand_in = worst(np.concatenate(scores), lower_is_better)
+    if constant is not None:
+        stand_in = np.fmax(stand_in, constant) if lower_is_better else np.fmin(stand_in, constant)
     return [np.where(np.isfinite(each), each, stand_in).astype(each.dtype) for each in scores]
 
 
