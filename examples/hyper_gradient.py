@@ -2,21 +2,14 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 
 import jbench as jb
-
-
-@jb.arm(lr=jb.log_range(1e-4, 1e-1))
-def adam(model, lr):
-    # Plain Adam takes the root of zero at some weights, which makes a gradient through it NaN.
-    return jb.Recipe(model, optax.adam(lr, eps_root=1e-16))
 
 
 @jax.jit
 @jax.value_and_grad
 def log_score(log_lr):
-    return jnp.log(jb.fit("tabular", adam, {"lr": jnp.exp(log_lr)}, jax.random.key(0)).validation)
+    return jnp.log(jb.fit("tabular", jb.adam, {"lr": jnp.exp(log_lr)}, jax.random.key(0)).validation)
 
 
 log_lr, scores = jnp.log(1e-3), []

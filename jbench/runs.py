@@ -48,7 +48,7 @@ def fit(track: Track | str, arm: Arm, hp: Mapping[str, Any], key: Array | int) -
         track: A track, or its name.
         arm: What to train.
         hp: The setting: a value for each of the arm's axes. An axis with one value may be left out.
-        key: A JAX key, or a seed. The seed `n` is `jax.random.key(n)`.
+        key: A JAX key, or a seed. The seed `n` is `jax.random.key(n)`. For its data, see `Trainer.data`.
 
     Returns:
         The `Fit`, with the trained weights, the scores and the curves.

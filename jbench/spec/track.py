@@ -77,7 +77,8 @@ class Track:
 
     Attributes:
         name: What reports call it.
-        data: `data(key) -> Splits`, a pure function of the seed's key.
+        data: `data(key) -> Splits`, a pure function. Its key is derived from the seed's, and is not that key itself:
+            `Trainer.data` and `Report.data` give the splits that a seed really has.
         model: The flax module, or the `Model`, that each arm's builder is given.
         loss: `loss(prediction, target)` gives one value an example. For padding it gives `(values, weights)`, two
             arrays of one shape that lead with the examples: see `losses.weighted`.
