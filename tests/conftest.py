@@ -5,7 +5,7 @@ import jax
 import pytest
 
 # The tests' programs are tiny, so their time is compilation. The processes that tests start inherit this.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):  # The older code generator is twice as quick, and later versions refuse the flag.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # Where this is set, each process that a test starts would compile jbench's source again.
@@ -15,6 +15,25 @@ os.environ.setdefault("JBENCH_FASHION_MNIST", "/usr/share/datasets/fashion-mnist
 # As in the command line: tracing would spend much of its time on source locations and on collecting garbage.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000, 10, 50)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What was imported stays, and need not be searched for garbage.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def lowest_optimisation_level():
+    """The engine asks for a higher level for some programs, which then take 2.5 times as long to compile."""
+    compile_with = jax.stages.Lowered.compile
+
+    def compile_quickly(lowered, compiler_options=None, **more):
+        options = dict(compiler_options or {})
+        options.pop("xla_backend_optimization_level", None)
+        return compile_with(lowered, options, **more)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax.stages.Lowered, "compile", compile_quickly)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,6 +48,12 @@ def shared_compilations(tmp_path_factory):
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
     os.environ["JBENCH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """For tests that never look at a page. jbench still fills each figure, and matplotlib does not lay it out."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, file, **_: file.write(b"<svg></svg>"))
 
 
 @pytest.fixture(autouse=True)

@@ -4,40 +4,49 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import DATA, cli, cli_json, idea_file, scores, write
+from support import DATA, cli, cli_json, quick_idea, scores, script_idea, write
 
 from jbench.cli import screen
 from jbench.experiment import screening
 from jbench.plugins.request import Request
 from jbench.reporting import folders
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 
 def test_the_summary_leads_with_the_answer_and_fits_a_screen(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     lines = cli(
-        "run", idea_file(optimizer="optax.adam(lr * (lr < 0.01))"), "--require", "helps", code=1
+        "run", quick_idea(optimizer="optax.adam(lr * (lr < 0.01))"), "--require", "helps", code=1
     ).stdout.splitlines()
     assert lines[0].startswith("HARMS") and len(lines) < 24 and Path(lines[-1].split()[-1]).is_file()
 
 
 def test_json_is_alone_on_stdout_and_the_reports_command_repeats_it():
-    name = idea_file("my idea; true.py", top="print('chatter')")
+    name = quick_idea("my idea; true.py", top="print('chatter')")
     report = cli_json("run", name, "--seeds", 6, "--seed", 3, "--set", "lr=0.01,0.03", "--epochs", 9, "--out", "a")
     assert report == json.loads(Path("a/report.json").read_text()) and report["bench_report"]["budget"]["epochs"] == 9
     assert scores(cli_json(*shlex.split(report["how_to_run"])[1:])) == scores(report)
 
 
 def test_only_the_same_experiment_overwrites_a_report():
-    arguments = ("run", idea_file(), "--out", "a", "--seeds")
+    arguments = ("run", script_idea("idea"), "--out", "a", "--seeds")
     cli(*arguments, 6), cli(*arguments, 8)
     kept = Path("a/report.json").read_bytes()
     for different in ((6,), (8, "--seed", 1), (8, "--set", "lr=0.1")):
         assert "--force" in cli(*arguments, *different, code=2).stderr
-    idea_file(optimizer="optax.sgd(lr)")
+    script_idea("idea", "saving=2")
     cli(*arguments, 8, code=2)
     assert Path("a/report.json").read_bytes() == kept
     cli(*arguments, 8, "--force")
     assert Path("a/report.json").read_bytes() != kept
+
+
+def test_a_jax_idea_is_the_same_experiment_until_its_code_changes():
+    arguments = ("run", quick_idea(), "--out", "a", "--seeds")
+    cli(*arguments, 6), cli(*arguments, 8)
+    quick_idea(optimizer="optax.sgd(lr)")
+    assert "--force" in cli(*arguments, 8, code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -75,7 +84,7 @@ def test_bad_input(arguments, message, code):
     ],
 )
 def test_an_error_in_the_users_file_shows_that_line_alone(options, place):
-    message = cli("run", idea_file(**options), code=2).stderr
+    message = cli("run", quick_idea(**options), code=2).stderr
     assert f"idea.py, {place}" in message and len(message.splitlines()) == 3
 
 
@@ -90,7 +99,7 @@ def test_a_flag_that_is_given_twice_is_named():
 
 
 def test_an_exit_in_the_users_code_passes_no_requirement():
-    file = idea_file(optimizer="sys.exit(0)", top="import sys")
+    file = quick_idea(optimizer="sys.exit(0)", top="import sys")
     assert "exit" in cli("run", file, "--require", "helps", code=2).stderr
 
 
@@ -116,31 +125,33 @@ def test_a_stored_screen_opens_and_keeps_its_identity():
     )
 
 
-def test_a_screen_goes_on_past_crashes_and_hangs_and_resumes():
-    weak = write(
-        "weak.py",
-        "import jbench as jb\nfrom support import *\nidea = jb.Idea(TINY, capped.over(ceiling=[0.01]))",
-    )
-    idea_file("ideas/good.py", "optax.adam(lr)")
-    idea_file("ideas/worse.py", "optax.adam(lr * (lr < 0.004))")
+def test_a_screen_goes_on_past_crashes_and_hangs():
+    same = script_idea("baseline", "saving=1", "same.py")
+    script_idea("good", "saving=2", "ideas/good.py")
+    script_idea("worse", "saving=0.5", "ideas/worse.py")
     write("ideas/broken.py", "raise RuntimeError('oops')")
     write("ideas/helper.py", "X = 1")
     write("ideas/a_crash.py", "import os; os._exit(7)")
     write("ideas/z_hang.py", "import time; time.sleep(999)")
-    arguments = ("screen", "ideas", weak, "--baseline", weak, "--out", "out", "--timeout", 15)
-    result = cli_json(*arguments)
+    result = cli_json("screen", "ideas", same, "--seeds", 8, "--out", "out", "--timeout", 6)
     rows = {row["idea"]: row for row in result["results"]}
     assert [(name, row["practical_verdict"]) for name, row in rows.items()][:3] == [
         ("good", "helps"),
-        ("weak", "inconclusive"),
+        ("same", "inconclusive"),
         ("worse", "harms"),
     ]
     assert "oops" in rows["broken"]["error"] and "7" in rows["a_crash"]["error"] and "hung" in rows["z_hang"]["error"]
     assert result["skipped"] == ["helper"] and len(result["attempts"]) == 8
     assert cli_json("verify", Path("out", rows["good"]["report"]))["ok"] and Path("out/screen.html").is_file()
-    stored = set(Path("cache/results").glob("*[0-9]/*"))
-    again = cli_json("screen", "ideas/good.py", "--baseline", weak)["results"][0]
-    assert again["p_value"] == rows["good"]["p_value"] and set(Path("cache/results").glob("*[0-9]/*")) == stored
+
+
+def test_a_screen_of_jax_ideas_takes_a_baseline_and_stores_its_runs():
+    weak = write("weak.py", "from support import *\nidea = jb.Idea(LINE, capped.over(ceiling=[0.01]))")
+    arguments = (quick_idea("good.py", "optax.adam(lr)"), "--baseline", weak, "--seeds", 10)
+    (row,) = cli_json("screen", *arguments)["results"]
+    again = cli_json("run", *arguments)["bench_report"]
+    assert (row["practical_verdict"], row["p_value"]) == ("helps", again["comparison"]["p_value"])
+    assert again["budget"]["runs_trained"] == 0
 
 
 def test_a_screens_verdict_needs_the_corrected_p_of_the_confirmation():

@@ -3,14 +3,14 @@
 import json
 import shlex
 
-import jsonschema
 import pytest
 from learners import BASELINE, CALLS, ONE, TWO, learner
-from support import TINY, capped, cli, cli_json, write
+from support import LINE, assert_fits_the_schema, capped, cli, cli_json, script_idea, write
 
 import jbench as jb
-from jbench.reporting.report import schema
 from jbench.reporting.verification import verify
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 FASTER, PLACEBO, EARLY = learner("faster", saving=1.35), learner("placebo"), learner("early", late=0.05)
 
@@ -18,16 +18,9 @@ FASTER, PLACEBO, EARLY = learner("faster", saving=1.35), learner("placebo"), lea
 def run(*arms, baseline=BASELINE, **options):
     ideas = [jb.Idea(ONE, arm, baseline=baseline) for arm in arms]
     report = jb.benchmark(ideas, **{"cache": False} | options)
-    jsonschema.validate(report.to_dict(), schema())
+    assert_fits_the_schema(report)
     assert not verify(report).failures
     return report
-
-
-def idea_file(name, arguments=""):
-    source = (
-        f"import jbench as jb\nfrom learners import *\nidea = jb.Idea(ONE, learner({name!r}, {arguments}), BASELINE)"
-    )
-    return write(f"{name}.py", source)
 
 
 def test_a_known_speed_up_is_found():
@@ -59,7 +52,7 @@ def test_a_condition_does_not_depend_on_the_others_and_the_baseline_is_trained_o
 
 
 def test_a_grid_grows_in_its_folder_and_trains_only_what_is_new():
-    first, second = idea_file("first", "saving=1.3"), idea_file("second")
+    first, second = script_idea("first", "saving=1.3"), script_idea("second")
     small = cli_json("run", first, "--over", "budget=1,2", "--out", "out")
     grown = cli_json("run", first, second, "--over", "budget=1,2", "--out", "out")
     before, now = small["bench_report"]["budget"], grown["bench_report"]["budget"]
@@ -70,7 +63,7 @@ def test_a_grid_grows_in_its_folder_and_trains_only_what_is_new():
 
 
 def test_an_idea_that_harms_somewhere_says_so_and_fails_the_requirement():
-    file = idea_file("early", "saving=1.15, late=0.05")
+    file = script_idea("early", "saving=1.15, late=0.05")
     result = cli("run", file, "--over", "budget=0.25,1,8", "--require", "helps", code=1)
     assert result.stdout.startswith("MIXED: early beats") and "but harms on a at budget=8" in result.stdout
     assert "runs" in result.stderr.splitlines()[0] and "they take about" in result.stderr
@@ -93,7 +86,7 @@ def test_over_a_track_option_is_one_track_at_several_sizes_and_a_folder_is_a_sui
         track = f"def make(size=1, other=0):\n    return jb.ScriptTrack({name!r}, notes=[f'size {{size}}'])\n"
         write(f"suite/{name}.py", f"import jbench as jb\n{track}")
     report = cli_json(
-        "run", idea_file("mine"), "--suite", "suite", "--over", "track.size=1,2", "--set", "track.other=3"
+        "run", script_idea("mine"), "--suite", "suite", "--over", "track.size=1,2", "--set", "track.other=3"
     )
     found = [(row["track"], row["at"]["track.size"], row["details"]["data_notes"]) for row in report["results"]]
     assert found == [(f"{name}:other=3", size, [f"size {size}"]) for name in "cd" for size in (1, 2)]
@@ -112,6 +105,11 @@ def test_the_summary_names_what_only_one_arm_has():
     assert "ablation does not tune decay" in said({"decay": [0.0, 0.1]}, {"decay": [0.0, 0.1]}, {"decay": 0.1})
 
 
+@pytest.fixture(scope="module")
+def two_with_speed_ups():
+    return run(FASTER, PLACEBO, speedup=True)
+
+
 @pytest.mark.parametrize(
     ("path", "value"),
     [
@@ -125,8 +123,8 @@ def test_the_summary_names_what_only_one_arm_has():
         (("best",), "placebo"),
     ],
 )
-def test_verify_recomputes_a_grid(path, value):
-    changed = node = run(FASTER, PLACEBO, speedup=True).to_dict()
+def test_verify_recomputes_a_grid(path, value, two_with_speed_ups):
+    changed = node = two_with_speed_ups.to_dict()
     for key in path[:-1]:
         node = node[key]
     node[path[-1]] = value
@@ -134,6 +132,6 @@ def test_verify_recomputes_a_grid(path, value):
 
 
 def test_a_jax_budget_is_a_multiple_of_the_epochs():
-    idea = jb.Idea(TINY, capped.over(ceiling=[0.01]))
+    idea = jb.Idea(LINE, capped.over(ceiling=[0.01]))
     grid = jb.benchmark(idea, 6, over={"budget": [1, 2]})
-    assert grid.scores("idea", row=1) == jb.benchmark(idea, 6, epochs=2 * TINY.epochs).scores("idea")
+    assert grid.scores("idea", row=1) == jb.benchmark(idea, 6, epochs=2 * LINE.epochs).scores("idea")

@@ -1,16 +1,21 @@
 import inspect
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
-from support import TINY, cli_json, write
+from optax import contrib
+from support import TINY, cli_json, few_of, write
 
 import jbench as jb
 from jbench.plugins import optax_arms
 from jbench.training.optimizers import Optimizer, wants_per_example
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 WRAPPERS = ("lookahead", "sam", "mechanize", "split_real_and_imaginary", "scale_by_adam", "scale_by_cocob")
 OPTIMIZERS = [
@@ -28,7 +33,64 @@ def test_the_scan_is_not_empty():
     assert len(OPTIMIZERS) > 50
 
 
+RATE = 0.05
+BY_HAND = {
+    "lookahead": lambda: optax.lookahead(optax.adam(RATE), sync_period=6, slow_step_size=0.5),
+    "noisy_sgd": lambda: optax.noisy_sgd(RATE, key=KEY),
+    "scale_by_adam": lambda: optax.adam(RATE),
+    "scale_by_polyak": lambda: optax.polyak_sgd(RATE),
+    "scale_by_rprop": lambda: optax.rprop(RATE),
+    "contrib.dpsgd": lambda: contrib.dpsgd(RATE, l2_norm_clip=1.0, noise_multiplier=1.0, key=KEY),
+    "contrib.mechanize": lambda: contrib.mechanize(optax.adam(RATE)),
+    "contrib.sam": lambda: contrib.sam(
+        optax.adam(RATE), optax.chain(contrib.normalize(), optax.sgd(0.05)), opaque_mode=True
+    ),
+    "contrib.scale_by_cocob": lambda: optax.chain(contrib.scale_by_cocob(), optax.scale(RATE)),
+    "contrib.schedule_free": lambda: contrib.schedule_free(optax.adam(RATE, b1=0.0), RATE),
+    "contrib.split_real_and_imaginary": lambda: contrib.split_real_and_imaginary(optax.adam(RATE)),
+}
+START, CURVATURES = np.float32([[1, -2], [0.5, 3]]), np.float32([[1, 3], [0.2, 2]])
+
+
+def bowl(w):
+    return jnp.sum(CURVATURES * w * w) / 2
+
+
+def steps_down_a_bowl(recipe):
+    """Seven steps, since Lookahead and RAdam first differ from plainer rules at the sixth."""
+    optimizer, w, steps = Optimizer(recipe), jnp.asarray(START), []
+    state = optimizer.init(w, KEY)
+    for _ in range(7):
+        grads = CURVATURES * w
+        step, state = optimizer.update(grads[None] if wants_per_example(state) else grads, state, w, bowl(w), bowl)
+        w, steps = w + step, [*steps, step]
+    return np.array(steps)
+
+
 @pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_name_takes_the_very_steps_of_that_optimizer(name):
+    expected = BY_HAND[name]() if name in BY_HAND else attrgetter(name)(optax)(RATE)
+    recipe = jb.load_idea(f"optax:{name}").candidate.build(None, lr=RATE, key=KEY)
+    with jax.disable_jit():  # So all of them share the same few compiled operations.
+        ours, theirs = steps_down_a_bowl(recipe), steps_down_a_bowl(jb.Recipe(None, expected))
+    assert np.isfinite(ours).all() and ours.any()
+    np.testing.assert_array_equal(ours, theirs)
+
+
+# One for each thing that an optimizer can ask of the training loop.
+FAMILIES = [
+    "lbfgs",  # The objective.
+    "lookahead",  # Two sets of weights.
+    "scale_by_adam",  # A sign and a rate.
+    "contrib.dpsgd",  # Each example's gradient, and a key.
+    "contrib.momo",  # The loss.
+    "contrib.sam",  # Gradients at other weights.
+    "contrib.schedule_free_sgd",  # Other weights to score.
+    "contrib.sophia",  # Second derivatives.
+]
+
+
+@pytest.mark.parametrize("name", few_of(OPTIMIZERS, always=FAMILIES))
 def test_every_optax_optimizer_lowers_the_loss(name):
     arm = jb.load_idea(f"optax:{name}").candidate
     rates = np.geomspace(arm.space["lr"].low * 10, arm.space["lr"].high * 10, 13)

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import jax
 import pytest
-from support import TINY, cli, cli_json, finish, idea_file, scores, start, write
+from support import LINE, cli, cli_json, few_of, finish, quick_idea, scores, start, write
 
 import jbench as jb
 from jbench.execution import store
 from jbench.execution.compilation import compilation_cache
 from jbench.execution.sweeps import JaxEvaluator
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def budget(report):
@@ -25,15 +27,15 @@ def chunks():
 
 
 def test_only_what_is_new_is_trained():
-    first, again, more = (jb.benchmark(idea_file(), seeds) for seeds in (8, 8, 12))
+    first, again, more = (jb.benchmark(quick_idea(), seeds) for seeds in (8, 8, 12))
     assert budget(again) == budget(first)[::-1] and budget(again)[0] == 0 and scores(again) == scores(first)
     assert budget(more)[0] == 4 * 5 * 2
-    other = jb.benchmark(idea_file("other.py", "optax.sgd(lr)"), 8)
+    other = jb.benchmark(quick_idea("other.py", "optax.sgd(lr)"), 8)
     assert budget(other)[1] == 8 * 5 + 4 * len(first.bench_report["baseline"]["sweep"])
 
 
 def test_damaged_entries_are_computed_again():
-    first = jb.benchmark(idea_file(), 8)
+    first = jb.benchmark(quick_idea(), 8)
     for i, path in enumerate(chunks()[::2]):
         content = path.read_bytes()
         path.write_bytes(content[: len(content) // 2] if i % 2 else content[:-20] + bytes(20))
@@ -45,7 +47,7 @@ def test_other_rewrites_do_not_read_these_results(monkeypatch):
     trained = []
     for rewrites in ("old", "old", "new"):
         monkeypatch.setattr("jbench.execution.sweeps.compiler_digest", rewrites.upper)
-        evaluator = JaxEvaluator(TINY, store=store.ResultStore())
+        evaluator = JaxEvaluator(LINE, store=store.ResultStore())
         evaluator.evaluate(jb.adam, [({"lr": 0.01}, 0)])
         trained.append(evaluator.trained)
     assert trained == [1, 0, 1]
@@ -96,7 +98,7 @@ def test_an_edit_to_a_helper_module_is_seen():
     for b1 in ("0.5", "0.6"):  # Of one length and within one second, which bytecode would not notice.
         write("helper.py", f"B1 = {b1}")
         results.append(
-            scores(jb.benchmark(idea_file(optimizer="optax.adam(lr, b1=helper.B1)", top="import helper"), 6))
+            scores(jb.benchmark(quick_idea(optimizer="optax.adam(lr, b1=helper.B1)", top="import helper"), 6))
         )
     assert results[0][0] == results[1][0] and results[0][1] != results[1][1]
 
@@ -105,25 +107,25 @@ def test_each_idea_gets_its_own_helper_also_when_a_function_imports_it():
     seen = []
     for folder, value in (("a", 1), ("b", 2), ("a", 33)):
         write(f"{folder}/late.py", f"VALUE = {value}")
-        idea = jb.load_idea(idea_file(f"{folder}/idea.py", "__import__('late').VALUE"))
+        idea = jb.load_idea(quick_idea(f"{folder}/idea.py", "__import__('late').VALUE"))
         seen.append(idea.candidate(None, lr=0.1).optimizer)
     assert seen == [1, 2, 33]
 
 
 def test_a_python_callback_is_never_stored():
     top = "import jax\nsame = lambda lr: jax.pure_callback(lambda v: v, lr, lr, vmap_method='expand_dims')"
-    jb.benchmark(idea_file(optimizer="optax.adam(same(lr))", top=top), 6)
+    jb.benchmark(quick_idea(optimizer="optax.adam(same(lr))", top=top), 6)
     assert budget(jb.benchmark("idea.py", 6))[0] >= 6 * 5
 
 
 def test_a_cache_that_cannot_be_written_names_the_way_out(monkeypatch):
     monkeypatch.setenv("JBENCH_CACHE_DIR", write("a-file", "") + "/cache")
-    assert "--no-cache" in cli("run", idea_file(), code=2).stderr
+    assert "--no-cache" in cli("run", quick_idea(), code=2).stderr
     cli("run", "idea.py", "--no-cache", "--seeds", 6)
 
 
 def test_the_cache_is_measured_moved_and_cleared(monkeypatch):
-    jb.benchmark(idea_file(), 6)
+    jb.benchmark(quick_idea(), 6)
     mine = Path(write("cache/results/mine.txt", ""))
     assert cli_json("cache")["bytes"]["results"] > 0 == cli_json("cache", "--move", "moved")["bytes"]["results"]
     monkeypatch.setenv("JBENCH_CACHE_DIR", "moved")
@@ -132,7 +134,7 @@ def test_the_cache_is_measured_moved_and_cleared(monkeypatch):
 
 
 def test_a_killed_and_an_interrupted_run_resume():
-    arguments = ("run", idea_file(), "--seeds", 300, "--json")
+    arguments = ("run", quick_idea(), "--seeds", 300, "--json")
     for how, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130)):
         before, process = len(chunks()), start(*arguments)
         while len(chunks()) < before + 30 and process.poll() is None:
@@ -144,21 +146,26 @@ def test_a_killed_and_an_interrupted_run_resume():
     assert scores(resumed) == scores(unbroken) and budget(resumed)[1] >= 4 * finished
 
 
-@pytest.mark.parametrize("layout", ["four devices", "two hosts", "two processes on one store"])
+DEVICES = {"two hosts of two devices": "4", "two hosts": "2", "four devices": "4", "two processes on one store": "1"}
+
+
+@pytest.mark.parametrize("layout", few_of(DEVICES, always=["two hosts of two devices", "two processes on one store"]))
 def test_other_layouts_give_the_same_scores(layout):
-    arguments = ("run", idea_file(), "--seeds", 7, "--chunk", 8, "--json")
+    arguments = ("run", quick_idea(), "--seeds", 7, "--chunk", 8, "--json")
     if layout == "four devices":
         processes = [start(*arguments, JAX_NUM_CPU_DEVICES="4")]
-    elif layout == "two hosts":
+    elif layout.startswith("two hosts"):
         with socket.create_server(("127.0.0.1", 0)) as free:
             job = ("--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2)
-        processes = [start(*arguments, *job, "--process-id", i, JBENCH_CACHE_DIR=f"cache{i}") for i in range(2)]
+        each = str(int(DEVICES[layout]) // 2)
+        processes = [
+            start(*arguments, *job, "--process-id", i, JBENCH_CACHE_DIR=f"cache{i}", JAX_NUM_CPU_DEVICES=each)
+            for i in range(2)
+        ]
     else:
         processes = [start(*arguments) for _ in range(2)]
     reports, expected = list(map(finish, processes)), jb.benchmark("idea.py", 7, cache=False)
     assert scores(reports[0]) == scores(expected)
-    assert reports[0]["bench_report"]["reproduce"]["device"][0] == {"four devices": "4", "two hosts": "2"}.get(
-        layout, "1"
-    )
-    if layout == "two hosts":
+    assert reports[0]["bench_report"]["reproduce"]["device"][0] == DEVICES[layout]
+    if layout.startswith("two hosts"):
         assert reports[1] is None and budget(reports[0]) == budget(expected) and any(Path("cache1/results").iterdir())

@@ -131,22 +131,26 @@ def test_rewritten_convolutions_keep_their_values_and_gradients(shape, options):
     }
 
 
-@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2), (0, 1, 3)])
-def test_large_sums_keep_their_values(axes):
+@pytest.mark.parametrize(("axes", "matmuls"), [((0, 1, 2), 1), ((3,), 1), ((1, 2), 0), ((0, 1, 3), 0)])
+def test_large_sums_keep_their_values_and_those_for_a_bias_or_along_rows_become_matmuls(axes, matmuls):
     array = np.random.default_rng(0).normal(size=(64, 8, 8, 16)).astype(np.float32)
     total = for_cpu(lambda a: a.sum(axes))
     np.testing.assert_allclose(jax.jit(total)(array), array.sum(axes, dtype=float), atol=2e-3)
-    assert ("dot_general" in str(jax.make_jaxpr(total)(array))) == (axes == (0, 1, 2))
+    assert sum(eqn.primitive is lax.dot_general_p for eqn in equations(jax.make_jaxpr(total)(array).eqns)) == matmuls
 
 
 @pytest.mark.parametrize("widths", [(16, 40), (40, 16)])
-def test_rewritten_weight_gradients_and_row_sums_keep_their_values(widths):
+def test_a_weight_gradient_keeps_its_value_and_becomes_a_plain_matmul_from_the_narrow_side(widths):
     x, g = (np.random.default_rng(w).normal(size=(64, 32, w)).astype(np.float32) for w in widths)
     rewritten = for_cpu(lambda x, g: (lax.dot_general(x, g, (((0, 1), (0, 1)), ((), ()))), x.sum(-1)))
     product, sums = jax.jit(rewritten)(x, g)
     np.testing.assert_allclose(product, np.einsum("bti,bto->io", x.astype(float), g), atol=1e-3)
     np.testing.assert_allclose(sums, x.sum(-1, dtype=float), atol=1e-4)
-    assert "optimization_barrier" in str(jax.make_jaxpr(rewritten)(x, g))
+    eqns = list(equations(jax.make_jaxpr(rewritten)(x, g).eqns))
+    (matmul,) = [eqn for eqn in eqns if eqn.primitive is lax.dot_general_p and eqn.outvars[0].aval.shape == (16, 40)]
+    assert [var.aval.shape for var in matmul.invars] == [(16, 64 * 32), (64 * 32, 40)]
+    # Without a barrier XLA would fold the transposition back into the matmul.
+    assert any(eqn.primitive is lax.optimization_barrier_p and matmul.invars[0] in eqn.outvars for eqn in eqns)
 
 
 def test_a_convolutional_run_repeats_exactly():
