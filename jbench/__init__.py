@@ -39,8 +39,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Arm", "Bound", "Classic", "Comparison", "Fit", "Idea", "InvalidExperiment", "JbenchError", "Model", "Net", "Plan",
     "Probe", "Recipe", "Report", "Run", "Scores", "Script", "ScriptTrack", "Splits", "Track", "Trainer", "above",
-    "adam", "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare", "compare_unpaired", "core",
-    "data_track", "fit", "load_idea", "load_track", "log_range", "losses", "models", "near", "permutation_test",
+    "adam", "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare", "compare_unpaired",
+    "core", "data_track", "fit", "load_idea", "load_track", "log_range", "losses", "models", "near", "permutation_test",
     "probe", "probes", "script", "static", "sweep", "text_track", "trainer",
 ]  # fmt: skip
 
