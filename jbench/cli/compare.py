@@ -72,6 +72,7 @@ def compare(
         )
         folders.write(out, report)
     data = report.comparison | {key: report[key] for key in ("practical_verdict", "warnings", "overall", "best")}
+    data |= {key: report[key] for key in ("serious_warnings", "voiding_warnings")}
     data["notes"] = findings.rows[0].details.data_notes
     data["results"] = [{key: value for key, value in row.items() if key != "details"} for row in report.results]
     return Result(data, summary(findings, out))

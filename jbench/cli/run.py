@@ -86,6 +86,8 @@ def run(
 
 def _unmet(findings: "Findings", required: str) -> str | None:
     """Why the report does not meet `--require`, if it does not."""
+    if findings.voiding_warnings:
+        return f"the verdict cannot be trusted. {findings.voiding_warnings[0].removesuffix('.')}"
     for row in findings.rows:
         if row.details.invalid:
             return f"there is no verdict on {row.result.condition}"

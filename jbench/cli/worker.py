@@ -17,7 +17,6 @@ from typing import IO, Any
 
 from jbench.cli.shell import stop_scripts
 
-_UNCORRECTED = "This idea was picked from a screen. Its verdict here is not corrected for that: go by screen.json."
 _SCRIPT = "script\n"  # A script shows no progress within a run, and --time-limit watches it.
 _GRACE = 5  # Seconds.
 _START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from jbench.cli.worker import serve; serve()"
@@ -92,10 +91,11 @@ def serve() -> None:
 
     from jbench.cli.flags import Machine
     from jbench.conducting import Filing, conduct
-    from jbench.errors import JbenchError
+    from jbench.errors import JbenchError, Serious
     from jbench.experiment.entries import Entry
     from jbench.plugins.command_lines import parse
     from jbench.plugins.loading import NoIdea
+    from jbench.reporting import wording
     from jbench.tracebacks import explain
 
     last: tuple[Any, ...] | None = None
@@ -113,7 +113,7 @@ def serve() -> None:
                 entry,
                 idea=replace(entry.idea, probes=(), off=None) if preliminary else entry.idea,
                 design=replace(entry.design, preliminary=preliminary),
-                warnings=(_UNCORRECTED, *entry.warnings),
+                warnings=(Serious(wording.FROM_A_SCREEN), *entry.warnings),
             )
 
         filing = None if preliminary else Filing(Path(out), nested=True)
@@ -121,10 +121,11 @@ def serve() -> None:
         bench = report.bench_report
         return {
             "track": bench["track"],
-            "error": bench["invalid"],
+            "error": bench["invalid"] or wording.distrust(report.voiding_warnings) or None,
             "comparison": report.comparison,
             "mechanism_ok": report.mechanism_ok,
             "warnings": report.warnings,
+            "serious_warnings": report.serious_warnings,
             "report": folder and folder.name,
         }
 

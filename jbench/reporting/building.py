@@ -53,11 +53,13 @@ def build(grid: GridOutcome, origin: Origin) -> Findings:
     overall, first = grid.verdict.overall, rows[0].details
     shared = wording.shared_verdict(overall)
     sizes: dict[str, Any] = dict.fromkeys(("epochs", "batch", "steps", "n_train", "n_validation", "n_test"))
+    warnings = cautions.recorded([*grid.verdict.warnings, *cautions.of_grid(rows)])
+    voiding = warnings["voiding_warnings"]
     return findings.GridFindings(
-        verdict=wording.grid_headline(overall, rows, grid.verdict.best),
+        verdict=wording.doubted(wording.grid_headline(overall, rows, grid.verdict.best), voiding),
         practical_verdict=shared,
-        worked=shared == "helps" and not any(each.harms_in for each in overall),
-        warnings=[*grid.verdict.warnings, *cautions.of_grid(rows)],
+        worked=shared == "helps" and not any(each.harms_in for each in overall) and not voiding,
+        **warnings,
         limitations=wording.grid_limitations(rows),
         how_to_run=origin.how_to_run,
         files=list(origin.files),
@@ -91,15 +93,17 @@ def _single(result: Result, details: Details, grid: GridOutcome, origin: Origin)
     mechanism_ok: Literal[0, 1] = 1 if confirmed else 0
     on_both: Any = system_verdict(comparison.verdict, confirmed)
     return findings.SingleFindings(
-        verdict=wording.verdict(details),
+        verdict=wording.doubted(wording.verdict(details), result.voiding_warnings),
         practical_verdict=result.practical_verdict,
-        worked=comparison.system_worked,
+        worked=comparison.system_worked and not result.voiding_warnings,
         confidence=confidence(comparison) if comparison.paired else 0.0,
         system_verdict=on_both,
         mechanism_ok=None if confirmed is None else mechanism_ok,
         system_judged=comparison.verdict is not None,
         metrics=wording.metrics(details),
         warnings=result.warnings,
+        serious_warnings=result.serious_warnings,
+        voiding_warnings=result.voiding_warnings,
         limitations=wording.limitations(details),
         how_to_run=origin.how_to_run,
         files=list(origin.files),
@@ -118,7 +122,7 @@ def _result(outcome: Outcome, details: Details, nested: bool) -> Result:
         practical_verdict=verdict,
         comparison=outcome.comparison,
         speedup=outcome.speedup,
-        warnings=cautions.of_outcome(outcome, details),
+        **cautions.recorded(cautions.of_outcome(outcome, details)),
         details=details if nested else None,
     )
 

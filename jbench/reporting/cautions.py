@@ -1,15 +1,33 @@
 """What could make a comparison unfair or fragile, in sentences."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
+from jbench.errors import Serious, Voiding
 from jbench.experiment.entries import Entry
 from jbench.experiment.outcomes import Outcome
 from jbench.experiment.strong import SCHEDULE_NAMES
 from jbench.reporting import wording
-from jbench.reporting.findings import ArmRecord, Details, Row
+from jbench.reporting.findings import ArmRecord, Details, Result, Row
 from jbench.spec.axes import RATE_NAMES
 
 _FAIR = 0.10  # How far the arms' sizes may differ without a word.
+
+
+def recorded(warnings: Iterable[str]) -> dict[str, Any]:
+    """A report's three lists of warnings, each warning once and the weightiest first."""
+    in_order = sorted(warnings, key=lambda text: (not isinstance(text, Voiding), not isinstance(text, Serious)))
+    kinds = {"warnings": str, "serious_warnings": Serious, "voiding_warnings": Voiding}
+    return {
+        field: list(dict.fromkeys(str(text) for text in in_order if isinstance(text, kind)))
+        for field, kind in kinds.items()
+    }
+
+
+def _with_weight(text: str, result: Result) -> str:
+    if text in result.voiding_warnings:
+        return Voiding(text)
+    return Serious(text) if text in result.serious_warnings else text
 
 
 def of_outcome(outcome: Outcome, details: Details) -> list[str]:
@@ -17,12 +35,13 @@ def of_outcome(outcome: Outcome, details: Details) -> list[str]:
     found = [*still_true(evaluator.task_facts().warnings, outcome.entry), *outcome.entry.warnings, *_of_tuning(details)]
     for role, studied in outcome.arms.items():
         found += evaluator.arm_facts(studied.arm, studied.picks[0]).warnings
-        found += [f"For the {role} arm, {warning}." for warning in studied.tuning.warnings]
+        found += [type(warning)(f"For the {role} arm, {warning}.") for warning in studied.tuning.warnings]
         if (diverged := details.arms[role].diverged) and details.tuner:
             seeds = details.arms[role].scores.n
-            found.append(f"The {role} arm diverged on {diverged} of {seeds} seeds, which were given the worst score.")
-    found += [*_of_cost(details), *outcome.comparison.warnings, *outcome.warnings]
-    return list(dict.fromkeys(found))
+            found.append(
+                Serious(f"The {role} arm diverged on {diverged} of {seeds} seeds, which were given the worst score.")
+            )
+    return [*found, *_of_cost(details), *outcome.comparison.warnings, *outcome.warnings]
 
 
 def still_true(sentences: Sequence[str], entry: Entry) -> list[str]:
@@ -33,8 +52,8 @@ def still_true(sentences: Sequence[str], entry: Entry) -> list[str]:
 
 def of_grid(rows: Sequence[Row]) -> list[str]:
     def warnings(row: Row) -> list[str]:
-        left_out = [f"It counts neither way. {row.details.invalid}"] if row.details.invalid else []
-        return [*left_out, *row.result.warnings]
+        left_out = [Serious(f"It counts neither way. {row.details.invalid}")] if row.details.invalid else []
+        return [*left_out, *(_with_weight(text, row.result) for text in row.result.warnings)]
 
     return _each_once(rows, warnings)
 
@@ -53,12 +72,15 @@ def of_data_in(rows: Sequence[Row]) -> list[str]:
 
 
 def _each_once(rows: Sequence[Row], sentences_of: Callable[[Row], list[str]]) -> list[str]:
-    """Each sentence once, with the rows that it is about unless that is all of them."""
-    places: dict[str, list[Row]] = {}
+    """Each sentence once, with the rows that it is about unless that is all of them. It keeps its weight."""
+    places: dict[tuple[type[str], str], list[Row]] = {}
     for row in rows:
         for sentence in dict.fromkeys(sentences_of(row)):
-            places.setdefault(sentence, []).append(row)
-    return [text if len(own) == len(rows) else f"{naming(own, rows)}: {text}" for text, own in places.items()]
+            places.setdefault((type(sentence), sentence), []).append(row)
+    return [
+        weight(text if len(own) == len(rows) else f"{naming(own, rows)}: {text}")
+        for (weight, text), own in places.items()
+    ]
 
 
 def unequal_axes(details: Details) -> list[str]:
@@ -94,9 +116,11 @@ def _of_tuning(details: Details) -> Iterator[str]:
     if (tuner := details.tuner) is None:
         return
     if tuner.is_biased:
-        yield "The classic protocol is biased: it chooses settings from a fixed grid by their test scores."
+        yield Serious("The classic protocol is biased: it chooses settings from a fixed grid by their test scores.")
     elif not baseline.ranges:
-        yield "The baseline has no log_range, so it is not finely tuned. A gain may come from tuning alone."
+        # Where neither arm tunes anything, as with two revisions of a script, they are at least treated alike.
+        weight = Serious if idea.tuned else str
+        yield weight("The baseline has no log_range, so it is not finely tuned. A gain may come from tuning alone.")
     if baseline.trials != idea.trials and not tuner.trials_differ:
         yield f"The baseline had {wording.count(baseline.trials or 0, 'trial')} a seed and the idea {idea.trials}."
     elif not tuner.is_biased and not idea.ranges:
@@ -111,7 +135,8 @@ def _of_cost(details: Details) -> Iterator[str]:
         ("FLOPs", idea.flops, baseline.flops),
     ):
         if own is not None and theirs and abs(own / theirs - 1) > _FAIR:
-            yield f"The idea has {own / theirs:.2f} times the baseline's {what}."
+            weight = Serious if own > theirs else str
+            yield weight(f"The idea has {own / theirs:.2f} times the baseline's {what}.")
     if details.same_initial_weights is False and idea.parameters == baseline.parameters:
         yield "The arms start from different weights, which weakens the pairing. nn.share_scope avoids that."
 

@@ -268,6 +268,8 @@ class Result(Struct, frozen=True, kw_only=True):
     comparison: Comparison
     speedup: Speedup | None
     warnings: list[str]
+    serious_warnings: list[str] = []
+    voiding_warnings: list[str] = []
     details: Details | None
 
     @property
@@ -281,12 +283,17 @@ class Row(NamedTuple):
 
 
 class Findings(Struct, frozen=True, kw_only=True):
-    """What every report has. `best` is an idea that beats all the others."""
+    """What every report has. `best` is an idea that beats all the others.
+
+    Of the `warnings`, the serious ones undermine the verdict. Of those, the voiding ones leave nothing of it.
+    """
 
     verdict: str
     practical_verdict: Verdict | None
     worked: bool
     warnings: list[str]
+    serious_warnings: list[str] = []
+    voiding_warnings: list[str] = []
     limitations: str
     how_to_run: str
     files: list[str]

@@ -52,6 +52,8 @@ def verify(report: Report) -> Audit:
             _single(audit, findings)
     except JbenchError as error:
         audit.expect("the report", "figures that nothing can be computed from", "sound ones", note=str(error))
+    voided = any(result.voiding_warnings for result in findings.results)
+    audit.expect("whether voiding_warnings has those of the rows", bool(findings.voiding_warnings) or not voided, True)
     audit.warnings += findings.warnings
     return audit
 
@@ -243,8 +245,11 @@ def _overall(audit: Audit, findings: Findings) -> None:
     if not isinstance(findings, SingleFindings):
         shared = wording.shared_verdict(overall)
         audit.expect("practical_verdict", findings.practical_verdict, shared)
-        audit.expect("worked", findings.worked, shared == "helps" and not any(each.harms_in for each in overall))
-        audit.expect("verdict", findings.verdict, wording.grid_headline(overall, findings.rows, findings.best))
+        voiding = findings.voiding_warnings
+        worked = shared == "helps" and not any(each.harms_in for each in overall) and not voiding
+        audit.expect("worked", findings.worked, worked)
+        headline = wording.grid_headline(overall, findings.rows, findings.best)
+        audit.expect("verdict", findings.verdict, wording.doubted(headline, voiding))
 
 
 def _fields(audit: Audit, name: str, stated: dict[str, Any], found: dict[str, Any]) -> None:
@@ -261,7 +266,7 @@ def _single(audit: Audit, findings: SingleFindings) -> None:
     if verdict not in PRACTICAL:
         return
     following = {
-        "worked": verdict == BETTER,
+        "worked": verdict == BETTER and not findings.voiding_warnings,
         "practical_verdict": PRACTICAL[verdict],
         "system_verdict": system_verdict(verdict, confirmed),
         "system_judged": verdict is not None,
@@ -282,13 +287,16 @@ def _prose(audit: Audit, findings: SingleFindings) -> None:
     headlines = [
         wording.headline(each, details.idea_name, details.track, wording.opponent(details)) for each in PRACTICAL
     ]
-    claimed = next((each for each in headlines if findings.verdict.startswith(each)), None)
+    doubt = wording.doubted("", findings.voiding_warnings)
+    audit.expect("whether verdict says that it cannot be trusted", findings.verdict.startswith(doubt), True)
+    stated = findings.verdict.removeprefix(doubt)
+    claimed = next((each for each in headlines if stated.startswith(each)), None)
     if claimed is None:
         audit.warnings.append("The sentence under 'verdict' does not open as jbench words it. Go by the figures.")
     elif claimed != wording.opening(details):
         audit.expect("verdict", claimed, wording.opening(details))
     elif not details.invalid:
-        _same_numbers(audit, "verdict", findings.verdict.removeprefix(claimed), wording.grounds(details))
+        _same_numbers(audit, "verdict", stated.removeprefix(claimed), wording.grounds(details))
     for key, sentence in wording.metrics(details).items():
         _same_numbers(audit, f"metrics.{key}", findings.metrics.get(key, ""), sentence)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from jbench.stats.verdicts import BETTER, UNDECIDED, WORSE
 
 if TYPE_CHECKING:  # Every command words its answer here, and `--help` must not wait for JAX.
-    from jbench.reporting.findings import ArmRecord, Details, Mechanism, Row
+    from jbench.reporting.findings import ArmRecord, Details, Findings, Mechanism, Result, Row
     from jbench.spec.predictions import Bound
     from jbench.stats.comparison import Comparison
     from jbench.stats.overall import Overall
@@ -16,6 +16,8 @@ if TYPE_CHECKING:  # Every command words its answer here, and `--help` must not 
 
 Json = Mapping[str, Any]
 
+UNTRUSTED = "untrusted"
+FROM_A_SCREEN = "This idea was picked from a screen. Its verdict here is not corrected for that: go by screen.json."
 POPULATIONS = {
     "fresh": "The data differ from seed to seed, so the verdict speaks for whatever the track draws them from. If "
     "that is a fixed set of rows, it speaks for those rows alone.",
@@ -109,6 +111,22 @@ def headline(verdict: str | None, idea: str, track: str, baseline: str = "the tu
         WORSE: f"{idea} is worse than {baseline} on {track}.",
         None: f"There is no verdict for {idea} on {track}.",
     }[verdict]
+
+
+def distrust(voiding: Sequence[str]) -> str:
+    """Why a verdict cannot be trusted, in the first sentence of the first such warning. Empty where it can."""
+    if not voiding:
+        return ""
+    return f"This verdict cannot be trusted. {voiding[0].split('. ')[0].removesuffix('.')}."
+
+
+def doubted(answer: str, voiding: Sequence[str]) -> str:
+    return f"{distrust(voiding)} At face value: {answer}" if voiding else answer
+
+
+def in_a_word(record: Findings | Result) -> str | None:
+    """The verdict in one word, which must not hide that it is void."""
+    return UNTRUSTED if record.voiding_warnings else record.practical_verdict
 
 
 def opponent(details: Details) -> str:
@@ -305,9 +323,21 @@ def grid_limitations(rows: Sequence[Row]) -> str:
 
 def screen_headline(screen: Json) -> str:
     verdicts = [row["practical_verdict"] for row in screen["results"]]
-    failed = f", and {verdicts.count(None)} failed to run" if None in verdicts else ""
+    failed = f", and {verdicts.count(None)} got no verdict" if None in verdicts else ""
     found = f"{verdicts.count('helps')} helped and {verdicts.count('harms')} harmed"
     return f"Of {len(verdicts)} tested, {found} after Holm's correction{failed}."
+
+
+def screen_warnings(screen: Json, kind: str) -> list[str]:
+    """Each warning of this kind once, with the ideas that it is about. An older screen records no weights."""
+    rows = [row for row in screen["results"] if not row["error"]]
+    several_tracks = len({row["track"] for row in rows}) > 1
+    places: dict[str, list[str]] = {}
+    for row in rows:
+        for text in row.get(kind) or ():
+            places.setdefault(text, []).append(f"{row['idea']} on {row['track']}" if several_tracks else row["idea"])
+    places.pop(FROM_A_SCREEN, None)
+    return [text if len(own) == len(rows) else f"{listed(own, most=3)}: {text}" for text, own in places.items()]
 
 
 def screened(row: Json) -> list[str]:

@@ -25,6 +25,9 @@ def methods(findings: Findings) -> str:
         sentences += _where(rows, _protocol)
     sentences += [_looks(first), _test(rows), *_pooling(findings), _speedup(rows), _diverged(rows)]
     sentences += _where(rows, lambda row: wording.POPULATIONS[row.details.population])
+    if findings.serious_warnings:
+        weight = "cannot be trusted" if findings.voiding_warnings else "is in doubt"
+        sentences += [f"The verdict {weight}, for these reasons.", *findings.serious_warnings]
     return " ".join(filter(None, sentences))
 
 

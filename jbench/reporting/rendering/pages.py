@@ -45,7 +45,7 @@ def report_page(report: Report) -> str:
     return _PAGES.get_template("report.html").render(
         **shared,
         details=findings.bench_report,
-        word=findings.practical_verdict,
+        word=wording.in_a_word(findings),
         warnings=findings.warnings if report.version > 1 else _version_1_warnings(report),
         strip=lambda value: _svg(figures.probe_strip(value, diverged)),
         spread=lambda values: _spread(values, diverged),

@@ -14,26 +14,37 @@ from jbench.stats.overall import Overall
 Field = tuple[str, str]
 _SHOWN_WARNINGS = 4
 _SHOWN_GRID_WARNINGS = 2
+_SHOWN_SERIOUS = 12  # A grid may have one for each of its rows.
 _MOST_ROWS = 12  # With more results than this, a grid's table has only a row for each idea.
 
 
 def summary(findings: Findings, folder: Path | None = None, *, colour: bool = True, opening: str | None = None) -> str:
     if isinstance(findings, SingleFindings):
         details, shown = findings.bench_report, _SHOWN_WARNINGS
-        first = terminal.headline(findings.practical_verdict, opening or wording.opening(details), colour)
+        answer = opening or wording.doubted(wording.opening(details), findings.voiding_warnings)
+        first = terminal.headline(wording.in_a_word(findings), answer, colour)
         tables, fields = [_arms(details)], list(_single_fields(findings.rows[0]))
     else:
         shown = _SHOWN_GRID_WARNINGS
         first = terminal.headline(grid_word(findings), findings.verdict, colour)
         tables, fields = _grid_tables(findings), list(_grid_fields(findings))
-    fields += [("warning", text) for text in findings.warnings[:shown]]
-    if hidden := len(findings.warnings[shown:]):
-        fields.append(("warning", f"The report has {hidden} more."))
+    fields += [("warning", text) for text in _warnings(findings, shown)]
     cost = findings.whole.budget
     if cost.runs_trained or cost.runs_reused:
         fields.append(("runs", f"{cost.runs_trained:,} trained, {cost.runs_reused:,} reused, {cost.seconds:.1f} s"))
     last = f"report     {printable(folder / 'report.html')}" if folder else ""
     return terminal.lines(first, *tables, terminal.fields(fields), last)
+
+
+def _warnings(findings: Findings, room: int) -> list[str]:
+    """The serious warnings, and as many of the others as there is room for."""
+    serious = findings.serious_warnings
+    others = [text for text in findings.warnings if text not in serious]
+    shown = [*serious[:_SHOWN_SERIOUS], *others[: max(room - len(serious), 0)]]
+    if hidden := len(serious) + len(others) - len(shown):
+        of_them = f", {len(serious[_SHOWN_SERIOUS:])} of them serious" if serious[_SHOWN_SERIOUS:] else ""
+        shown.append(f"The report has {hidden} more{of_them}.")
+    return shown
 
 
 def _arms(details: Details) -> str:
@@ -89,6 +100,8 @@ def _single_fields(row: Row) -> Iterator[Field]:
 
 def grid_word(findings: Findings) -> str | None:
     """One word must not hide that ideas differ, or that one harms somewhere."""
+    if findings.voiding_warnings:
+        return wording.UNTRUSTED
     verdicts = {each.practical_verdict for each in findings.overall}
     if len(verdicts) > 1 or (findings.practical_verdict == "helps" and not findings.worked):
         return "mixed"
@@ -120,9 +133,10 @@ def _several_conditions(findings: Findings) -> bool:
 def _overall_cells(overall: Overall, rows: Sequence[Row], several_conditions: bool) -> dict[str, str]:
     own = [row for row in rows if row.result.idea == overall.idea]
     change, interval = wording.in_percent(overall) if several_conditions else wording.effect(own[0].result.comparison)
+    is_void = any(row.result.voiding_warnings for row in own)
     cells = {
         "overall" if several_conditions else "": overall.idea,
-        "verdict": overall.practical_verdict or "none",
+        "verdict": wording.UNTRUSTED if is_void else overall.practical_verdict or "none",
         "change": change,
         f"{wording.level(own[0].result.comparison.alpha)} interval": interval,
         "p": wording.p_value(overall.p_value),
@@ -144,7 +158,7 @@ def _row_cells(row: Row, several_ideas: bool) -> dict[str, str]:
     change, interval = wording.effect(comparison)
     return {
         "uncorrected": f"{result.idea} on {result.condition}" if several_ideas else result.condition,
-        "verdict": result.practical_verdict or "none",
+        "verdict": wording.in_a_word(result) or "none",
         "baseline": number(comparison.baseline_mean),
         "change": change,
         "interval": interval,
