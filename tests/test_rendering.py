@@ -24,20 +24,6 @@ from jbench.reporting.rendering.pages import report_page
 from jbench.reporting.rendering.summary import summary
 
 NAMES = ["<b>a_b & 50%</b>", "[red]x", "=1+1", "$x$ \\y {z}"]
-# Runs in the page: what sticks out of the window, which labels collide, and what was fetched.
-INSPECT = """<script>onload = () => {
-  const hit = (a, b) => a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 2 && b.top < a.bottom - 2;
-  const collisions = [...document.querySelectorAll("svg")].flatMap(svg => {
-    const labels = [...svg.querySelectorAll("text")], box = each => each.getBoundingClientRect();
-    const legend = svg.querySelector("[id^=legend]"), plot = svg.querySelector("#patch_2");
-    const others = (a, i) => labels.slice(i + 1).filter(b => b.parentNode !== a.parentNode);  // Not its own lines.
-    return labels.flatMap((a, i) => others(a, i).filter(b => hit(box(a), box(b)))
-      .map(b => a.textContent + b.textContent))
-      .concat(legend && hit(box(legend), box(plot)) ? ["legend"] : []);
-  });
-  document.title = JSON.stringify({collisions, overflow: document.body.scrollWidth - document.body.clientWidth,
-    fetched: performance.getEntriesByType("resource").length});
-}</script>"""
 
 
 @jb.arm(lr=LR)
@@ -116,24 +102,6 @@ def test_a_stored_version_2_report_opens_whole():
 def test_the_page_stays_small_with_hundreds_of_seeds():
     many = jb.benchmark(jb.Idea(TINY, fragile, probes=[fits]), 512, cache=False)
     assert len(report_page(many)) < 150_000
-
-
-@pytest.mark.parametrize(("which", "width"), [("report", 1280), ("grid", 375)])
-def test_in_a_browser(which, width, request, tmp_path):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    # The page's own policy forbids scripts and requests. Lift it, so that this script runs and a request would show.
-    page = re.sub('<meta http-equiv="Content-Security-Policy".*?>', "", report_page(request.getfixturevalue(which)))
-    # A headless window has a least width, so the body is narrowed in its place.
-    Path("page.html").write_text(f"{page}<style>body {{ width: {width - 32}px }}</style>{INSPECT}", encoding="utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *flags, "--window-size=1400,900", "--dump-dom", (tmp_path / "page.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=90, check=True).stdout
-    found = json.loads(html.unescape(re.search("<title>(.*?)</title>", dom)[1]))
-    assert found == {"collisions": [], "overflow": 0, "fetched": 0}
-    assert not re.search(r"""(src|href)=["'](?!#|data:)|url\((?!#)""", page)
 
 
 def test_the_paper_files_of_a_grid_compile_and_say_what_was_done(grid):

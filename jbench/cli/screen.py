@@ -105,7 +105,10 @@ def _text(data: Json, folder: Path) -> str:
         [row["idea"], row["track"] or "", row["practical_verdict"] or "failed", *wording.screened(row)]
         for row in data["results"]
     ]
-    fields = [("failed", f"{row['idea']}: {' '.join(row['error'].split())}") for row in data["results"] if row["error"]]
+    fields = [("scope", text) for text in wording.screen_terms(data)]
+    fields += [
+        ("failed", f"{row['idea']}: {' '.join(row['error'].split())}") for row in data["results"] if row["error"]
+    ]
     fields += [("warning", text) for text in wording.screen_warnings(data, "serious_warnings")]
     fields.append(("skipped", ", ".join(data["skipped"]) + " (no idea in the file)" * bool(data["skipped"])))
     return terminal.lines(

@@ -122,6 +122,8 @@ def serve() -> None:
         return {
             "track": bench["track"],
             "error": bench["invalid"] or wording.distrust(report.voiding_warnings) or None,
+            "metric": bench["metric"],
+            "baseline": wording.baseline(report.findings.rows[0].details),
             "comparison": report.comparison,
             "mechanism_ok": report.mechanism_ok,
             "warnings": report.warnings,

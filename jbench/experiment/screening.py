@@ -34,6 +34,7 @@ def screen(entries: Sequence[Row], attempt: Attempt, seeds: int = CONFIRMING_SEE
         row |= {"seeds": n, "error": result.get("error"), **{name: comparison.get(name) for name in figures}}
         row["gain"] = _gain(comparison)
         row |= {name: result.get(name) for name in ("report", "mechanism_ok", "warnings", "serious_warnings")}
+        row |= {name: result.get(name) for name in ("metric", "baseline")}
         row["practical_verdict"] = None if row["error"] else PRACTICAL[UNDECIDED]
         attempts.append({name: row[name] for name in ("idea", "track", "round", "seeds", "error", *figures)})
         return row

@@ -30,8 +30,8 @@ def toy_warnings(evaluator: Evaluator, baseline: Studied) -> list[str]:
         own, linear = pair
         if own >= linear if track.lower_is_better else own <= linear:
             warnings.append(
-                f"The baseline ({own:.4g}) is no better than a linear model ({linear:.4g}) on the same data, so this "
-                "verdict may not carry over to a well-trained network. --strong gives the baseline a searched "
+                f"The baseline is no better than a linear model, which scores {linear:.4g} on the first seeds' data. "
+                "So this verdict may not carry over to a well-trained network. --strong gives the baseline a searched "
                 "optimizer and a longer budget. If it still does no better, use another --track."
             )
     if (gain := _gain_from_more_training(track, baseline)) > MUCH_GAIN:

@@ -18,7 +18,7 @@ from jbench.experiment.grid import seconds_a_run
 from jbench.experiment.outcomes import GridOutcome, Outcome
 from jbench.experiment.pilot import rank
 from jbench.experiment.studied import Studied
-from jbench.reporting import cautions, findings, wording
+from jbench.reporting import cautions, findings, headlines, wording
 from jbench.reporting.findings import Details, Findings, Result, Row
 from jbench.spec.axes import describe, describe_space
 from jbench.spec.predictions import Probe
@@ -56,7 +56,7 @@ def build(grid: GridOutcome, origin: Origin) -> Findings:
     warnings = cautions.recorded([*grid.verdict.warnings, *cautions.of_grid(rows)])
     voiding = warnings["voiding_warnings"]
     return findings.GridFindings(
-        verdict=wording.doubted(wording.grid_headline(overall, rows, grid.verdict.best), voiding),
+        verdict=wording.doubted(headlines.of_grid(overall, rows, grid.verdict.best), voiding),
         practical_verdict=shared,
         worked=shared == "helps" and not any(each.harms_in for each in overall) and not voiding,
         **warnings,

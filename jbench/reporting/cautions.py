@@ -41,7 +41,9 @@ def of_outcome(outcome: Outcome, details: Details) -> list[str]:
             found.append(
                 Serious(f"The {role} arm diverged on {diverged} of {seeds} seeds, which were given the worst score.")
             )
-    return [*found, *_of_cost(details), *outcome.comparison.warnings, *outcome.warnings]
+    # A doubt about the test itself matters most where that found a gain.
+    of_test = map(Serious if outcome.comparison.system_worked else str, outcome.comparison.warnings)
+    return [*found, *_of_cost(details), *of_test, *outcome.warnings]
 
 
 def still_true(sentences: Sequence[str], entry: Entry) -> list[str]:
@@ -69,6 +71,12 @@ def of_tuning_in(rows: Sequence[Row]) -> list[str]:
 
 def of_data_in(rows: Sequence[Row]) -> list[str]:
     return _each_once(rows, lambda row: [" ".join(row.details.data_notes)] if row.details.data_notes else [])
+
+
+def unlike_baselines(rows: Sequence[Row]) -> bool:
+    """Whether one baseline has two scores in one condition."""
+    scored = {(row.result.condition, row.details.baseline.name, row.details.baseline.scores.mean) for row in rows}
+    return len(scored) > len({(condition, name) for condition, name, _ in scored})
 
 
 def _each_once(rows: Sequence[Row], sentences_of: Callable[[Row], list[str]]) -> list[str]:

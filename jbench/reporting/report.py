@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from jbench.errors import JbenchError, Serious, choose
+from jbench.errors import JbenchError, choose
 from jbench.files import write_atomically
 from jbench.reporting import stored
 from jbench.reporting.findings import VERSION, Findings, GridFindings, Row, SingleFindings
@@ -43,8 +43,7 @@ class Report(Mapping[str, Any]):
     @classmethod
     def of(cls, findings: Findings, weights: Callable[[int, str], Any] | None = None) -> "Report":
         """The report of these typed findings. `weights(row, role)` gives trained weights."""
-        text = msgspec.json.encode(findings, enc_hook=_plain_text)
-        return cls(msgspec.json.decode(text), weights)
+        return cls(msgspec.json.decode(msgspec.json.encode(findings)), weights)
 
     @classmethod
     def load(cls, path: str | Path) -> "Report":
@@ -189,13 +188,6 @@ class Report(Mapping[str, Any]):
         if self._is_grid:
             return summary(self.findings, colour=False)
         return summary(self.findings, colour=False, opening=self.verdict)
-
-
-def _plain_text(value: object) -> str:
-    """A comparison's own warnings may carry a weight, which JSON does not."""
-    if not isinstance(value, Serious):
-        raise TypeError(f"A report cannot hold a {type(value).__name__}.")
-    return str(value)
 
 
 def _seed_rows(row: Row) -> list[dict[str, Any]]:

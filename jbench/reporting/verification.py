@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jbench.errors import JbenchError
 from jbench.experiment.grid import speedup_of
-from jbench.reporting import wording
+from jbench.reporting import headlines, headlines_3, wording
 from jbench.reporting.audit import Audit, weak_tuning
 from jbench.reporting.findings import Details, Findings, Mechanism, Row, SingleFindings
 from jbench.reporting.report import Report
@@ -248,8 +248,10 @@ def _overall(audit: Audit, findings: Findings) -> None:
         voiding = findings.voiding_warnings
         worked = shared == "helps" and not any(each.harms_in for each in overall) and not voiding
         audit.expect("worked", findings.worked, worked)
-        headline = wording.grid_headline(overall, findings.rows, findings.best)
-        audit.expect("verdict", findings.verdict, wording.doubted(headline, voiding))
+        worded = [
+            word(overall, findings.rows, findings.best) for word in (headlines.of_grid, headlines_3.grid_headline)
+        ]
+        audit.expect("verdict", findings.verdict, *(wording.doubted(headline, voiding) for headline in worded))
 
 
 def _fields(audit: Audit, name: str, stated: dict[str, Any], found: dict[str, Any]) -> None:
@@ -284,13 +286,13 @@ def _single(audit: Audit, findings: SingleFindings) -> None:
 def _prose(audit: Audit, findings: SingleFindings) -> None:
     """Only a contradiction fails, since another release may word the same verdict and figures otherwise."""
     details = findings.bench_report
-    headlines = [
+    openings = [
         wording.headline(each, details.idea_name, details.track, wording.opponent(details)) for each in PRACTICAL
     ]
     doubt = wording.doubted("", findings.voiding_warnings)
     audit.expect("whether verdict says that it cannot be trusted", findings.verdict.startswith(doubt), True)
     stated = findings.verdict.removeprefix(doubt)
-    claimed = next((each for each in headlines if stated.startswith(each)), None)
+    claimed = next((each for each in openings if stated.startswith(each)), None)
     if claimed is None:
         audit.warnings.append("The sentence under 'verdict' does not open as jbench words it. Go by the figures.")
     elif claimed != wording.opening(details):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,10 @@ if TYPE_CHECKING:  # Every command words its answer here, and `--help` must not 
 Json = Mapping[str, Any]
 
 UNTRUSTED = "untrusted"
+WEIGHTING = (
+    "The overall change is a weighted mean: a condition counts less if it is very noisy, or if the idea's score far "
+    "exceeds the baseline's there."
+)
 FROM_A_SCREEN = "This idea was picked from a screen. Its verdict here is not corrected for that: go by screen.json."
 POPULATIONS = {
     "fresh": "The data differ from seed to seed, so the verdict speaks for whatever the track draws them from. If "
@@ -26,13 +31,6 @@ POPULATIONS = {
     "same": "All seeds use the same split, so the verdict speaks for initial weights and batch orders on these "
     "very test rows. It does not speak for new data, however many seeds there are.",
     "unknown": "The verdict speaks for whatever the seed changes in the training code, which jbench cannot see.",
-}
-TRENDS = {
-    "grows": "grows with",
-    "holds": "holds over",
-    "fades": "fades with",
-    "reverses": "reverses with",
-    "undecided": "has no clear trend over",
 }
 
 
@@ -53,6 +51,18 @@ def listed(names: Sequence[str], most: int | None = None) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def few(names: Sequence[str]) -> bool:
+    """Whether a headline has room for these names."""
+    return len(names) <= 3 and len(listed(names)) <= 60
+
+
+def named(names: Sequence[str], noun: str = "") -> str:
+    """The names, or their count where they would take too long to read."""
+    if few(names):
+        return listed(names)
+    return count(len(names), noun) if noun else f"{len(names):,}"
+
+
 def setting(values: Json) -> str:
     shown = [f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}" for name, value in values.items()]
     return ", ".join(shown) or "none"
@@ -62,6 +72,17 @@ def axis(values: Any) -> str:
     if isinstance(values, Mapping):
         return f"{values['low']:g} to {values['high']:g}"
     return ", ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in values)
+
+
+def score(split: str, metric: str) -> str:
+    """Such as "test loss". A column of finished runs may name its split itself, as test_loss and val_acc do."""
+    own_split = re.search(r"(?<![a-z])(test|val|valid|validation|eval|dev|train)(?![a-z])", metric, re.IGNORECASE)
+    if not own_split:
+        return f"{split} {metric}"
+    if split == "test":
+        return f"{metric} score" if own_split[0] == metric else metric
+    rest = f"{metric[: own_split.start()]}{metric[own_split.end() :]}".strip(" _/.-")
+    return f"{split} {rest or 'score'}"
 
 
 def percent(value: float) -> str:
@@ -145,14 +166,14 @@ def verdict(details: Details) -> str:
 def grounds(details: Details) -> str:
     comparison = details.comparison
     means = f"{number(comparison.idea_mean)} against {number(comparison.baseline_mean)}"
-    scores = details.invalid or f"Its test {details.metric} is {means}: {evidence(comparison)}."
+    scores = details.invalid or f"Its {score('test', details.metric)} is {means}: {evidence(comparison)}."
     return f"{scores} {mechanism(details.mechanism_signature)}"
 
 
 def metrics(details: Details) -> dict[str, str]:
     def line(arm: ArmRecord) -> str:
         scores = f"{number(arm.scores.mean)}, std {number(arm.scores.std)}, {arm.scores.n} seeds"
-        return f"{arm.name} ({setting(arm.best_cfg)}): test {details.metric} {scores}"
+        return f"{arm.name} ({setting(arm.best_cfg)}): {score('test', details.metric)} {scores}"
 
     return {
         "baseline": line(details.baseline),
@@ -278,36 +299,10 @@ def shared_verdict(overall: Sequence[Overall]) -> Any:
     return verdicts.pop() if len(verdicts) == 1 else "inconclusive"
 
 
-def grid_headline(overall: Sequence[Overall], rows: Sequence[Row], best: str | None) -> str:
-    """The answer in a sentence or two. An idea that helps overall and harms somewhere gets both said."""
-    ideas = list(dict.fromkeys(row.result.idea for row in rows))
-    if not overall:
-        return f"There is no verdict for {listed(ideas, most=3)} {scope(rows)}."
-    against = opponent(rows[0].details)
-    if len(ideas) == 1:
-        (only,) = overall
-        word = {"helps": BETTER, "harms": WORSE, "inconclusive": UNDECIDED, None: None}[only.practical_verdict]
-        sentence = headline(word, only.idea, scope(rows).removeprefix("on "), against).removesuffix(".")
-        if only.harms_in and word != WORSE:
-            sentence += f", but harms on {listed(only.harms_in, most=2)}"
-        if only.helps_in and word != BETTER:
-            sentence += (
-                f"{', and' if only.harms_in and word != WORSE else ', but'} helps on {listed(only.helps_in, most=2)}"
-            )
-        trends = [f" The effect {TRENDS[trend]} {name}." for name, trend in only.trend.items() if trend != "undecided"]
-        return f"{sentence}.{''.join(trends)}"
-    helps, harms = ([each for each in overall if each.practical_verdict == word] for word in ("helps", "harms"))
-    winners = listed([each.idea for each in helps], most=3) or "none"
-    sentence = f"Of {len(ideas)} ideas, {winners} beat{'s' if len(helps) < 2 else ''} {against} {scope(rows)}"
-    if harms:
-        sentence += f", and {listed([each.idea for each in harms], most=2)} {'is' if len(harms) == 1 else 'are'} worse"
-    mixed = [f" But {each.idea} harms on {listed(each.harms_in, most=2)}." for each in helps if each.harms_in]
-    return f"{sentence}.{''.join(mixed)}{f' {best} beats all the others.' if best else ''}"
-
-
 def grid_limitations(rows: Sequence[Row]) -> str:
     sentences = [
         f"The overall verdict is about the mean effect {scope(rows)}, with seeds as the unit.",
+        WEIGHTING if len({row.result.condition for row in rows}) > 1 else "",
         "A claim about other tracks needs the test across tracks, which takes at least six.",
         "Each row's own p and interval are not corrected for the other rows.",
     ]
@@ -318,24 +313,49 @@ def grid_limitations(rows: Sequence[Row]) -> str:
         tracks = list(dict.fromkeys(row.result.track for row in rows if row.details.population == population))
         where = f"On {listed(tracks, most=4)}: " if len(populations) > 1 else ""
         sentences.append(where + POPULATIONS[population])
-    return " ".join(sentences)
+    return " ".join(filter(None, sentences))
 
 
 def screen_headline(screen: Json) -> str:
-    verdicts = [row["practical_verdict"] for row in screen["results"]]
-    failed = f", and {verdicts.count(None)} got no verdict" if None in verdicts else ""
-    found = f"{verdicts.count('helps')} helped and {verdicts.count('harms')} harmed"
-    return f"Of {len(verdicts)} tested, {found} after Holm's correction{failed}."
+    rows = screen["results"]
+    clauses = []
+    for verdict, one, several in (("helps", "helps", "help"), ("harms", "harms", "harm")):
+        names = [_screened_name(row, rows) for row in rows if row["practical_verdict"] == verdict]
+        clauses.append(f"{named(names) if names else 'none'} {several if names[1:] else one}")
+    failed = sum(row["practical_verdict"] is None for row in rows)
+    rest = f" {failed} got no verdict." if failed else ""
+    return f"Of {len(rows)} tested, {clauses[0]}, and {clauses[1]}, after Holm's correction.{rest}"
+
+
+def _screened_name(row: Json, rows: Sequence[Json]) -> str:
+    several_tracks = len({each["track"] for each in rows if not each["error"]}) > 1
+    return f"{row['idea']} on {row['track']}" if several_tracks else row["idea"]
+
+
+def screen_terms(screen: Json) -> list[str]:
+    """For each track, the score that was compared and the baseline. An older screen records neither."""
+    ideas_by_terms: dict[tuple[str, str, str], list[str]] = {}
+    for row in screen["results"]:
+        if not row["error"]:
+            direction = "lower is better" if row["lower_is_better"] else "higher is better"
+            metric = f"{score('test', row.get('metric') or 'score')} ({direction})"
+            ideas_by_terms.setdefault((row["track"], metric, row.get("baseline") or ""), []).append(row["idea"])
+    tracks = [track for track, _, _ in ideas_by_terms]
+    sentences = []
+    for (track, metric, against), ideas in ideas_by_terms.items():
+        whose = f" of {listed(ideas, most=3)}" if tracks.count(track) > 1 else ""
+        met = f" The baseline{whose} is {against}." if against else ""
+        sentences.append(f"On {track} the score is the {metric}.{met}")
+    return sentences
 
 
 def screen_warnings(screen: Json, kind: str) -> list[str]:
     """Each warning of this kind once, with the ideas that it is about. An older screen records no weights."""
     rows = [row for row in screen["results"] if not row["error"]]
-    several_tracks = len({row["track"] for row in rows}) > 1
     places: dict[str, list[str]] = {}
     for row in rows:
         for text in row.get(kind) or ():
-            places.setdefault(text, []).append(f"{row['idea']} on {row['track']}" if several_tracks else row["idea"])
+            places.setdefault(text, []).append(_screened_name(row, rows))
     places.pop(FROM_A_SCREEN, None)
     return [text if len(own) == len(rows) else f"{listed(own, most=3)}: {text}" for text, own in places.items()]
 

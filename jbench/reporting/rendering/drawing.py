@@ -14,7 +14,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jbench.reporting.rendering.text import printable
+from jbench.reporting.rendering.names import distinct
 
 Draw = Callable[[Axes], None]
 COLUMN = 3.3  # Inches: one column of a two-column paper.
@@ -97,11 +97,6 @@ def paged(name: str, caption: str, panels: Sequence[Draw]) -> list[Plot]:
     ]
 
 
-def shortened(text: object, most: int = 36) -> str:
-    text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
-
-
 def scale(axes: Axes, which: str, low: float, high: float) -> bool:
     """Use a log scale where the values are positive and spread out, and say whether it did."""
     if logarithmic := 0 < 4 * low < high:
@@ -142,13 +137,14 @@ def _fit_labels(figure: Figure, columns: int) -> None:
 
 def _legend(figure: Figure) -> int:
     """One legend for all panels. Returns its rows."""
-    handles: dict[str, Any] = {}
+    by_name: dict[str, Any] = {}
     for axes in figure.axes:
         for line in axes.get_children():
             if label := getattr(line, "legend", None):
-                handles.setdefault(shortened(label), line)
-    if not handles:
+                by_name.setdefault(label, line)
+    if not by_name:
         return 0
+    handles = dict(zip(distinct(by_name, 36).values(), by_name.values(), strict=True))
     columns = int(np.clip(50 // (max(map(len, handles)) + 6), 1, 4))
     legend = figure.legend(
         handles.values(),

@@ -20,8 +20,8 @@ from jbench.reporting.rendering.drawing import (
     Plot,
     Style,
     name_in_legend,
-    shortened,
 )
+from jbench.reporting.rendering.names import distinct, shortened
 from jbench.spec.axes import RATE_NAMES, is_number
 
 _MOST_DOTS = 128
@@ -59,12 +59,12 @@ def conditions(rows: Sequence[Row]) -> list[Condition]:
     grouped: dict[str, list[Row]] = {}
     for row in sorted(rows, key=lambda row: points.index(repr(row.result.at))):
         grouped.setdefault(row.result.condition, []).append(row)
-    style_of, found = styles(rows), []
+    style_of, short, found = styles(rows), distinct(grouped, 42), []
     for title, own in grouped.items():
         baselines = {baseline_name(row.details): row.details.baseline for row in own}
         arms = [Shown(name, drawing.BASELINE, arm) for name, arm in baselines.items()]
         arms += [Shown(row.details.idea_name, style_of[row.result.idea], row.details.idea) for row in own]
-        found.append(Condition(shortened(title, 42) if len(grouped) > 1 else "", own[0].details, arms))
+        found.append(Condition(short[title] if len(grouped) > 1 else "", own[0].details, arms))
     return found
 
 
@@ -85,7 +85,7 @@ def of_training(rows: Sequence[Row]) -> list[Plot]:
     ):
         drawn = [each for each in every if any(getattr(shown.arm, field) for shown in each.arms)]
         plots += drawing.paged(name, caption, [partial(_curves, each, field) for each in drawn])
-    tuned = [(each, axis) for each in every for axis in _tuned_axes(each)]
+    tuned = [(each, axis) for each in every for axis in tuned_axes([shown.arm for shown in each.arms])]
     caption = "The pilot's best score at each value, without settings that diverged. Ticks mark the seeds' choices."
     plots += drawing.paged("tuning", caption, [partial(_tuning, each, axis, len(tuned) > 1) for each, axis in tuned])
     return plots + drawing.paged("probes", f"Probes along training: {band}", list(_probe_panels(rows)))
@@ -111,13 +111,15 @@ def _differences(details: Details, axes: Axes) -> None:
         axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(usual)))
         drawing.plain_ticks(axes.yaxis, ticker.SymmetricalLogLocator(cast(Any, axes.yaxis.get_transform())))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True))
-    axes.set_title(f"{shortened(details.idea_name, 22)} − {shortened(details.baseline.name, 18)}")
+    short = distinct([details.idea_name, details.baseline.name], 20)
+    axes.set_title(f"{short[details.idea_name]} − {short[details.baseline.name]}")
     axes.set_xlabel("seeds, sorted by difference")
     axes.set_ylabel(f"difference in {shortened(details.metric, 24)} ({details.metric_direction})")
 
 
 def _unpaired(details: Details, axes: Axes) -> None:
-    names = [shortened(name, 22) for name in (baseline_name(details), details.idea_name)]
+    short = distinct([baseline_name(details), details.idea_name], 22)
+    names = [short[baseline_name(details)], short[details.idea_name]]
     for x, arm in enumerate((details.baseline, details.idea)):
         scores = arm.scores.per_seed[:_MOST_DOTS]
         axes.plot(x + np.linspace(-0.15, 0.15, len(scores)), scores, "o", color=GREY)
@@ -126,14 +128,21 @@ def _unpaired(details: Details, axes: Axes) -> None:
     axes.set_ylabel(f"{shortened(details.metric, 24)} ({details.metric_direction})")
 
 
+def along(curve: Curve) -> tuple[str, Sequence[int]]:
+    """What a curve's points count, and their positions."""
+    if curve.epoch:
+        return "epoch", curve.epoch
+    return ("step", curve.step) if curve.step else ("point of the curve", range(1, len(curve.median) + 1))
+
+
 def _band(axes: Axes, curve: Curve, style: Style, name: str, with_band: bool) -> None:
-    at = curve.epoch or curve.step or range(1, len(curve.median) + 1)
+    unit, at = along(curve)
     low, median, high = (np.array(values, float) for values in (curve.low, curve.median, curve.high))
     name_in_legend(axes.plot(at, median, **style.of_line(markers=len(median) < 4))[0], name)
     if with_band:
         axes.fill_between(at, low, high, color=style.colour, alpha=0.15, linewidth=0)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(4, integer=True))
-    axes.set_xlabel("epoch" if curve.epoch else "step" if curve.step else "point of the curve")
+    axes.set_xlabel(unit)
 
 
 def _curves(condition: Condition, field: str, axes: Axes) -> None:
@@ -142,7 +151,9 @@ def _curves(condition: Condition, field: str, axes: Axes) -> None:
             _band(axes, curve, shown.style, shown.name, with_band=len(condition.arms) <= 4)
     drawing.scale(axes, "y", *axes.dataLim.intervaly)
     axes.set_title(condition.title)
-    axes.set_ylabel("training loss" if field == "curve" else f"validation {shortened(condition.details.metric, 18)}")
+    axes.set_ylabel(
+        "training loss" if field == "curve" else shortened(wording.score("validation", condition.details.metric), 30)
+    )
 
 
 def _own_name(arm: ArmRecord, axis: str) -> str | None:
@@ -153,11 +164,20 @@ def _own_name(arm: ArmRecord, axis: str) -> str | None:
     return None
 
 
-def _tuned_axes(condition: Condition) -> list[str]:
+def tuned_axes(arms: Sequence[ArmRecord]) -> list[str]:
     """Each axis that some arm's pilot varied, the learning rate first."""
-    names = [name for shown in condition.arms for tried in shown.arm.sweep for name in tried.cfg]
-    varied = [name for name in dict.fromkeys(names) if any(_own_name(shown.arm, name) for shown in condition.arms)]
+    names = [name for arm in arms for tried in arm.sweep for name in tried.cfg]
+    varied = [name for name in dict.fromkeys(names) if any(_own_name(arm, name) for arm in arms)]
     return [name for name in varied if name in RATE_NAMES][:1] + [name for name in varied if name not in RATE_NAMES]
+
+
+def best_along(arm: ArmRecord, axis: str, lower_is_better: bool) -> list[tuple[Any, float]]:
+    """Each value that the pilot tried, with its score. Where other axes vary too, that is the best of them."""
+    name = _own_name(arm, axis)
+    sound = [(tried.cfg[name], tried.mean) for tried in arm.sweep if name in tried.cfg and not tried.diverged]
+    scored = [(value, mean) for value, mean in sound if mean is not None]
+    worst_first = sorted(scored, key=lambda point: point[1], reverse=lower_is_better)
+    return list({repr(value): (value, mean) for value, mean in worst_first}.values())
 
 
 def _tuning(condition: Condition, axis: str, narrow: bool, axes: Axes) -> None:
@@ -172,14 +192,10 @@ def _tuning(condition: Condition, axis: str, narrow: bool, axes: Axes) -> None:
 
     losses: list[float] = []
     for row, (shown, name) in enumerate(named):
-        best: dict[float, float] = {}  # Where other axes vary too, the best of them at each value.
-        for tried in shown.arm.sweep:
-            if tried.mean is not None and not tried.diverged and name in tried.cfg:
-                at = position(tried.cfg[name])
-                best[at] = min(best.get(at, np.inf), sign * tried.mean)
-        line = axes.plot(sorted(best), [sign * best[at] for at in sorted(best)], **shown.style.of_line(), ms=2.5)
+        best = {position(at): score for at, score in best_along(shown.arm, axis, condition.details.lower_is_better)}
+        line = axes.plot(sorted(best), [best[at] for at in sorted(best)], **shown.style.of_line(), ms=2.5)
         name_in_legend(line[0], shown.name)
-        losses += best.values()
+        losses += [sign * score for score in best.values()]
         picks = [each[name] for each in shown.arm.per_seed_cfg or [shown.arm.best_cfg] if each.get(name) is not None]
         ticks = np.unique([position(pick) for pick in picks if numeric or str(pick) in categories])
         ticks = ticks[:: len(ticks) // _MOST_DOTS + 1]
@@ -193,14 +209,14 @@ def _tuning(condition: Condition, axis: str, narrow: bool, axes: Axes) -> None:
         span = forth(high) - forth(low)
         axes.set_ylim(back(forth(low) - 0.28 * span), back(forth(high) + 0.05 * span))
     if not numeric:
-        axes.set_xticks(range(len(categories)), [shortened(each, 8) for each in categories], rotation=30)
+        axes.set_xticks(range(len(categories)), list(distinct(categories, 8).values()), rotation=30)
     elif 0 < 8 * min(values) < max(values):
         drawing.log_axis(axes, "x", min(values), max(values), most=3 if narrow else 5)
     else:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(3 if narrow else 5))
     axes.set_title(condition.title)
     axes.set_xlabel("learning rate" if axis in RATE_NAMES else shortened(axis, 24))
-    axes.set_ylabel(f"{condition.details.baseline.sweep_split} {shortened(condition.details.metric, 18)}")
+    axes.set_ylabel(shortened(wording.score(condition.details.baseline.sweep_split, condition.details.metric), 30))
 
 
 def _probe_panels(rows: Sequence[Row]) -> Iterator[Draw]:
@@ -209,10 +225,10 @@ def _probe_panels(rows: Sequence[Row]) -> Iterator[Draw]:
         _band(axes, value.along, style_of[row.result.idea], row.details.idea_name, with_band=True)
         if value.bound:
             name_in_legend(axes.axhline(value.bound.value, color=GREEN, linewidth=0.8, linestyle="--"), "bound")
-        axes.set_title(shortened(row.result.condition, 42) if len(rows) > 1 else "")
+        axes.set_title(short[row.result.condition] if len(rows) > 1 else "")
         axes.set_ylabel(shortened(name.replace("_", " ")))
 
-    style_of = styles(rows)
+    style_of, short = styles(rows), distinct((row.result.condition for row in rows), 42)
     for row in rows:
         for probe in row.details.mechanism_signature.probes:
             yield from (partial(draw, row, name, value) for name, value in probe.values.items() if value.along)
@@ -244,7 +260,9 @@ def probe_strip(value: ProbeValue, diverged: Sequence[int]) -> Plot:
 
 def screen_forest(rows: Sequence[Mapping[str, Any]]) -> Plot:
     """Each screened idea's change with its interval. An open marker is from the first round."""
+    short = distinct((row["idea"] for row in rows), 44)
     marks = {"helps": (BLUE, "o"), "harms": (VERMILION, "s"), "inconclusive": (GREY, "D")}
+    label = f"change from the baseline, % ({'left' if rows[0]['lower_is_better'] else 'right'} is better)"
 
     def draw(axes: Axes) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
@@ -255,10 +273,10 @@ def screen_forest(rows: Sequence[Mapping[str, Any]]) -> Plot:
             axes.plot(row["delta_pct"], y, marker, color=colour, markerfacecolor=face, markersize=4)
             # A name above its line, on white, has the figure's whole width.
             box = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-            name = shortened(row["idea"], 44)
+            name = short[row["idea"]]
             axes.text(0, y - 0.24, name, transform=axes.get_yaxis_transform(), fontsize=7.5, bbox=box, in_layout=False)
         drawing.percent_axis(axes, "x", [row["delta_pct"] for row in rows])
         axes.spines["left"].set_visible(False)
-        axes.set(ylim=(len(rows) - 0.5, -0.8), yticks=[], xlabel="change in score, % of the baseline")
+        axes.set(ylim=(len(rows) - 0.5, -0.8), yticks=[], xlabel=label)
 
     return Plot("screen", "", [draw], height=0.6 + 0.32 * len(rows))

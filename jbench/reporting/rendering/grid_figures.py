@@ -8,34 +8,35 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from jbench.reporting import wording
+from jbench.reporting import headlines, wording
 from jbench.reporting.findings import Findings, Row
 from jbench.reporting.rendering import drawing, figures
-from jbench.reporting.rendering.drawing import Plot, Style, name_in_legend, shortened
+from jbench.reporting.rendering.drawing import Plot, Style, name_in_legend
+from jbench.reporting.rendering.names import distinct, shortened
 from jbench.spec.axes import is_number
 from jbench.stats.comparison import Comparison
 from jbench.stats.overall import Overall, label
 
 _MOST_MARKS = 72  # With more results than this, the forest plot has only each idea's overall one.
 _MOST_IDEAS = 5
+_MOST_LINES = 40
 _MARKS = {"s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "<": "◀", "X": "✖", ">": "▶"}
 
 
-class Gain(NamedTuple):
-    """A change in percent with its interval, turned so that more is better."""
+class Change(NamedTuple):
+    """A change of the score in percent with its interval, signed as in the tables."""
 
     middle: float
     low: float
     high: float
 
 
-def gain(result: Comparison | Overall) -> Gain | None:
-    if result.delta_pct is None:
+def _change(result: Comparison | Overall) -> Change | None:
+    if (middle := result.delta_pct) is None:
         return None
-    sign = -1 if result.lower_is_better else 1
-    ends = [sign * end for end in (result.ci_low_pct, result.ci_high_pct) if end is not None]
-    middle = sign * result.delta_pct
-    return Gain(middle, *sorted(ends)) if len(ends) == 2 else Gain(middle, middle, middle)
+    if result.ci_low_pct is None or result.ci_high_pct is None:
+        return Change(middle, middle, middle)
+    return Change(middle, result.ci_low_pct, result.ci_high_pct)
 
 
 def of_grid(findings: Findings) -> list[Plot]:
@@ -58,40 +59,51 @@ def of_grid(findings: Findings) -> list[Plot]:
         panels = [
             partial(_along, title if len(groups) > 1 else "", own, name, style_of) for title, own in groups.items()
         ]
-        caption = f"The gain over the baseline at each value of {name}, with its interval."
+        caption = f"The change from the baseline at each value of {name}, with its interval."
         plots += drawing.paged(f"over-{name}", caption, panels)
     return plots
 
 
 def _groups(rows: Sequence[Row], along: str) -> dict[str, list[Row]]:
-    """The rows that differ only in their idea and in one name of `--over`."""
+    """The rows that differ only in their idea and in one name of `--over`, by a title."""
     groups: dict[str, list[Row]] = {}
     for row in rows:
         rest = {name: value for name, value in row.result.at.items() if name != along}
         groups.setdefault(label(row.result.track, rest), []).append(row)
-    return groups
+    return dict(zip(distinct(groups, 42).values(), groups.values(), strict=True))
 
 
-def _gain_label(rows: Sequence[Row]) -> str:
+def _change_label(rows: Sequence[Row], ways: tuple[str, str], lower_is_better: set[bool]) -> str:
+    """`ways` are the words for towards less and towards more on this axis."""
     metrics = {row.details.metric for row in rows}
-    baselines = {row.details.baseline.name for row in rows}
-    over = shortened(baselines.pop(), 16) if len(baselines) == 1 else "the baseline"
-    return f"gain over {over}, % of {shortened(metrics.pop(), 18) if len(metrics) == 1 else 'its score'}"
+    what = shortened(wording.score("test", metrics.pop()), 24) if len(metrics) == 1 else "score"
+    better = "↓ or ↑" if len(lower_is_better) > 1 else ways[0] if True in lower_is_better else ways[1]
+    return f"change in {what}, % ({better} is better)"
 
 
 def _forest(findings: Findings, rows: Sequence[Row], style_of: dict[str, Style]) -> Plot:
-    """For each line, each idea's gain and whether it is significant after correction."""
-    overall = {each.idea: each for each in findings.overall}
-    lines: dict[str, dict[str, tuple[Gain | None, bool]]] = {}
+    """For each line, each idea's change and whether it is significant after correction."""
+    ranked = headlines.ranked(findings.overall)
+    left_out = ranked[_MOST_LINES - 10 : -10]
+    overall = {each.idea: each for each in ([*ranked[: _MOST_LINES - 10], *ranked[-10:]] if left_out else ranked)}
+    lines: dict[str, dict[str, tuple[Change | None, bool]]] = {}
+    lower_is_better: dict[str, bool] = {}
     several = len({row.result.condition for row in rows}) > 1
     by_condition = several and len(rows) <= _MOST_MARKS and len(overall) <= _MOST_IDEAS
     if by_condition:
-        for result, _ in rows:
+        for result, details in rows:
             significant = result.condition in (*overall[result.idea].helps_in, *overall[result.idea].harms_in)
-            lines.setdefault(result.condition, {})[result.idea] = gain(result.comparison), significant
+            lines.setdefault(result.condition, {})[result.idea] = _change(result.comparison), significant
+            lower_is_better[result.condition] = details.lower_is_better
     for idea, each in overall.items():
-        line = lines.setdefault("overall" if by_condition else idea, {})
-        line[idea] = gain(each), each.practical_verdict in ("helps", "harms")
+        name = "overall" if by_condition else idea
+        lines.setdefault(name, {})[idea] = _change(each), each.practical_verdict in ("helps", "harms")
+        lower_is_better[name] = each.lower_is_better
+    directions = set(lower_is_better.values())
+    labels = [
+        f"{short} {'↓' if lower_is_better[name] else '↑'}" if len(directions) > 1 else short
+        for name, short in distinct(lines, 26).items()
+    ]
     per_line = max(map(len, lines.values()))
 
     def draw(axes: Axes) -> None:
@@ -114,16 +126,19 @@ def _forest(findings: Findings, rows: Sequence[Row], style_of: dict[str, Style])
         drawing.percent_axis(
             axes, "x", [found.middle for marks in lines.values() for found, _ in marks.values() if found]
         )
-        axes.set_yticks(range(len(lines)), [shortened(name, 26) for name in lines])
+        axes.set_yticks(range(len(lines)), labels)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         axes.set_ylim(len(lines) - 0.5, -0.5)
-        axes.set_xlabel(_gain_label(rows))
+        axes.set_xlabel(_change_label(rows, ("left", "right"), directions))
 
     caption = (
-        f"Each gain over the baseline, with its {wording.level(rows[0].details.comparison.alpha)} interval. A filled "
-        "marker is significant after correction for the whole grid. Scores near zero have no percentage."
+        f"Each {'' if by_condition or not several else 'overall '}change from the baseline, with its uncorrected "
+        f"{wording.level(rows[0].details.comparison.alpha)} interval. A filled marker is significant after correction "
+        "for the whole grid. Scores near zero have no percentage."
     )
+    if left_out:
+        caption += f" The {len(left_out):,} ideas in the middle of the ranking are left out."
     return Plot("forest", caption, [draw], height=0.65 + len(lines) * max(0.17, 0.09 * per_line + 0.04))
 
 
@@ -159,9 +174,9 @@ def _budget(title: str, rows: Sequence[Row], style_of: dict[str, Style], axes: A
     axes.xaxis.set_major_formatter("{x:,.0f}" if first.budget.steps else "{x:g}")
     axes.margins(x=0.08, y=0.1)
     drawing.scale(axes, "y", *axes.dataLim.intervaly)
-    axes.set_title(shortened(title, 42))
+    axes.set_title(title)
     axes.set_xlabel("budget in steps" if first.budget.steps else "budget, as a multiple")
-    axes.set_ylabel(f"test {shortened(first.metric, 18)}")
+    axes.set_ylabel(shortened(wording.score("test", first.metric), 24))
 
 
 def _mark_speedups(axes: Axes, rows: Sequence[Row], unit: float, style_of: dict[str, Style]) -> None:
@@ -212,7 +227,9 @@ def _along(title: str, rows: Sequence[Row], name: str, style_of: dict[str, Style
     axes.axhline(0, color="black", linewidth=0.8)
     for place, idea in enumerate(ideas):
         own = [
-            (values.index(row.result.at[name]), gain(row.result.comparison)) for row in rows if row.result.idea == idea
+            (values.index(row.result.at[name]), _change(row.result.comparison))
+            for row in rows
+            if row.result.idea == idea
         ]
         points = [(at + 0.3 * ((place + 0.5) / len(ideas) - 0.5), found) for at, found in own if found]
         style = style_of[idea]
@@ -222,10 +239,11 @@ def _along(title: str, rows: Sequence[Row], name: str, style_of: dict[str, Style
             axes.plot([at, at], [found.low, found.high], color=style.colour, linewidth=0.8)
             middles.append(found.middle)
     drawing.percent_axis(axes, "y", middles)
-    labels = [f"{value:g}" if is_number(value) else shortened(value, 8) for value in values]
+    short = distinct(map(str, values), 8)
+    labels = [f"{value:g}" if is_number(value) else short[str(value)] for value in values]
     every = -(-len(values) // (5 if title else 9))
     axes.set_xticks(range(0, len(values), every), labels[::every])
     axes.set_xlim(-0.4, len(values) - 0.6)
-    axes.set_title(shortened(title, 42))
+    axes.set_title(title)
     axes.set_xlabel("budget, as a multiple" if name == "budget" else shortened(name.removeprefix("track."), 24))
-    axes.set_ylabel(f"gain, % of {shortened(rows[0].details.metric, 18)}" if title else _gain_label(rows))
+    axes.set_ylabel(_change_label(rows, ("down", "up"), {rows[0].details.lower_is_better}))

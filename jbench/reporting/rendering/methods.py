@@ -79,7 +79,7 @@ def _budgets(rows: Sequence[Row]) -> Iterator[str]:
 def _budget(details: Details, length: str) -> str:
     budget = details.budget
     if budget.steps is None:
-        return f"Each run reported its own validation and test {details.metric}."
+        return f"Each run reported its own {wording.score('validation and test', details.metric)}."
     data = "batches drawn anew at each step" if budget.n_train is None else f"{budget.n_train:,} examples"
     return (
         f"Each run trained for {length} at batch size {budget.batch} on {data}, with {budget.n_validation:,} "

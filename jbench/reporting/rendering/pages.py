@@ -9,12 +9,13 @@ from markupsafe import Markup
 
 from jbench.reporting import cautions, wording
 from jbench.reporting.findings import Findings, SingleFindings
-from jbench.reporting.rendering import figures, grid_figures, summary, tables
-from jbench.reporting.rendering.drawing import Plot
+from jbench.reporting.rendering import figures, grid_figures, maps, sketches, summary
+from jbench.reporting.rendering.drawing import PANELS, Plot
 from jbench.reporting.report import Report
 from jbench.reporting.verification import verify
 
-_MOST_PLOTS = 24
+_MOST_OVERLAID = 8  # The ideas that one panel can tell apart.
+_FOREST_LINES = 20  # As many as fit on a printed page.
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("jbench.reporting.rendering"),
     autoescape=True,
@@ -34,39 +35,50 @@ def plots(findings: Findings) -> list[Plot]:
 
 def report_page(report: Report) -> str:
     findings = report.findings
-    every = plots(findings)
-    shared = {"findings": findings, "plots": every[:_MOST_PLOTS], "more_plots": len(every[_MOST_PLOTS:])}
-    shared |= {"svg": _svg, "wording": wording, "cautions": cautions, "reproduce": findings.whole.reproduce}
     if not isinstance(findings, SingleFindings):
-        return _PAGES.get_template("grid.html").render(
-            **shared, word=summary.grid_word(findings), warnings=findings.warnings, summary=summary, tables=tables
-        )
+        return _grid_page(findings)
     diverged = findings.bench_report.idea.diverged_seeds
     return _PAGES.get_template("report.html").render(
-        **shared,
-        details=findings.bench_report,
+        findings=findings,
+        plots=plots(findings),
         word=wording.in_a_word(findings),
         warnings=findings.warnings if report.version > 1 else _version_1_warnings(report),
         strip=lambda value: _svg(figures.probe_strip(value, diverged)),
-        spread=lambda values: _spread(values, diverged),
+    )
+
+
+def _grid_page(findings: Findings) -> str:
+    rows, overall = findings.rows, {each.idea: each for each in findings.overall}
+    ideas, conditions = {row.result.idea for row in rows}, {row.result.condition for row in rows}
+    drawn = grid_figures.of_grid(findings)
+    if len(ideas) > _MOST_OVERLAID:
+        drawn = drawn[:1]
+    elif len(conditions) <= PANELS:  # Beyond that, each row's own sketches say more, and sooner.
+        drawn += figures.of_training(rows)
+    return _PAGES.get_template("grid.html").render(
+        findings=findings,
+        plots=drawn,
+        word=summary.grid_word(findings),
+        warnings=findings.warnings,
+        map=maps.of_grid(findings),
+        corrected_word=lambda row: maps.corrected_word(row, overall.get(row.result.idea)),
     )
 
 
 def screen_page(screen: Mapping[str, Any]) -> str:
     rows = screen["results"]
-    tracks = list(dict.fromkeys(row["track"] for row in rows if row["track"]))
-    plotted = [row for row in rows if not row["error"] and row["delta_pct"] is not None]
-    forests = {}
-    for track in tracks:
-        if own := [row for row in plotted if row["track"] == track]:
-            forests[track] = _svg(figures.screen_forest(own))
+    by_track: dict[str, list[Mapping[str, Any]]] = {}
+    for row in rows:
+        if not row["error"] and row["delta_pct"] is not None:
+            by_track.setdefault(row["track"], []).append(row)
+    forests = [
+        (track, figures.screen_forest(own[start : start + _FOREST_LINES]))
+        for track, own in by_track.items()
+        for start in range(0, len(own), _FOREST_LINES)
+    ]
+    several_tracks = len({row["track"] for row in rows if row["track"]}) > 1
     return _PAGES.get_template("screen.html").render(
-        screen=screen,
-        ideas=list(dict.fromkeys(row["idea"] for row in rows)),
-        tracks=tracks,
-        cells={(row["idea"], row["track"]): row for row in rows},
-        forests=forests,
-        wording=wording,
+        screen=screen, forests=forests, map=maps.of_screen(rows) if several_tracks else []
     )
 
 
@@ -93,3 +105,6 @@ def _spread(values: Iterable[float | None], diverged: Iterable[int]) -> str:
         return "n/a"
     low, middle, high = (wording.number(float(f(known))) for f in (min, statistics.median, max))
     return middle if low == high else f"{middle} ({low} to {high})"
+
+
+_PAGES.globals.update(wording=wording, cautions=cautions, summary=summary, sketches=sketches, svg=_svg, spread=_spread)

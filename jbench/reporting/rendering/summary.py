@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jbench.reporting import cautions, wording
+from jbench.reporting import cautions, headlines, wording
 from jbench.reporting.findings import ArmRecord, Details, Findings, Row, SingleFindings
 from jbench.reporting.rendering import terminal
 from jbench.reporting.rendering.text import printable
@@ -118,20 +118,28 @@ def _grid_tables(findings: Findings) -> list[str]:
 
 
 def overall_table(findings: Findings) -> list[list[str]]:
-    return _table([_overall_cells(each, findings.rows, _several_conditions(findings)) for each in findings.overall])
+    rows_of: dict[str, list[Row]] = {}
+    for row in findings.rows:
+        rows_of.setdefault(row.result.idea, []).append(row)
+    several = _several_conditions(findings)
+    return _table([_overall_cells(each, rows_of[each.idea], several) for each in headlines.ranked(findings.overall)])
 
 
 def results_table(findings: Findings) -> list[list[str]]:
     several_ideas = len({row.result.idea for row in findings.rows}) > 1
-    return _table([_row_cells(row, several_ideas) for row in findings.rows])
+    weights = {each.idea: each.weights for each in findings.overall} if _several_conditions(findings) else {}
+    lines = []
+    for row in findings.rows:
+        weight = weights.get(row.result.idea, {}).get(row.result.condition)
+        lines.append(_row_cells(row, several_ideas) | {"weight": "" if weight is None else f"{weight:.0%}"})
+    return _table(lines)
 
 
 def _several_conditions(findings: Findings) -> bool:
     return len({row.result.condition for row in findings.rows}) > 1
 
 
-def _overall_cells(overall: Overall, rows: Sequence[Row], several_conditions: bool) -> dict[str, str]:
-    own = [row for row in rows if row.result.idea == overall.idea]
+def _overall_cells(overall: Overall, own: Sequence[Row], several_conditions: bool) -> dict[str, str]:
     change, interval = wording.in_percent(overall) if several_conditions else wording.effect(own[0].result.comparison)
     is_void = any(row.result.voiding_warnings for row in own)
     cells = {
@@ -149,7 +157,7 @@ def _overall_cells(overall: Overall, rows: Sequence[Row], several_conditions: bo
         "helps in": f"{len(overall.helps_in)} of {len(own)}",
         "harms in": str(len(overall.harms_in)),
         "across tracks": f"{across.practical_verdict} (p = {wording.p_value(across.p_value)})" if across else "",
-        **overall.trend,
+        **{name: headlines.trend(overall, own, name) or "no clear trend" for name in overall.trend},
     }
 
 
@@ -175,12 +183,35 @@ def _table(rows: Sequence[dict[str, str]]) -> list[list[str]]:
     return [names, *([row.get(name, "") for name in names] for row in rows)]
 
 
-def reading(findings: Findings) -> str:
+def direction(findings: Findings) -> str:
     directions = {row.details.lower_is_better for row in findings.rows}
-    better = "A change above zero is a gain." if directions == {False} else "A change below zero is a gain."
     if len(directions) > 1:
-        better = "An overall change below zero is a gain. A single row's is in the direction of its own metric."
-    return better + (f" The overall p is corrected for {len(findings.overall)} ideas." if findings.overall[1:] else "")
+        return "An overall change below zero is a gain. A single row's is in the direction of its own metric."
+    return "A change above zero is a gain." if directions == {False} else "A change below zero is a gain."
+
+
+def reading(findings: Findings) -> str:
+    sentences = [direction(findings)]
+    if _several_conditions(findings):
+        sentences.append(wording.WEIGHTING)
+    if findings.overall[1:]:
+        sentences.append(f"The overall p is corrected for {len(findings.overall)} ideas.")
+    if near := [each.idea for each in findings.overall if _lost_to_correction(each)]:
+        verb = "are" if near[1:] else "is"
+        sentences.append(
+            f"The interval is not, so it can exclude zero though {wording.listed(near, 3)} {verb} inconclusive."
+        )
+    if cautions.unlike_baselines(findings.rows):
+        sentences.append(
+            "The baseline's score differs between ideas, since it is searched as each idea is, and a seed that "
+            "diverged gets the worst score of its own comparison."
+        )
+    return " ".join(sentences)
+
+
+def _lost_to_correction(overall: Overall) -> bool:
+    low, high = overall.ci_low_pct, overall.ci_high_pct
+    return overall.practical_verdict == "inconclusive" and low is not None and high is not None and low * high > 0
 
 
 def _grid_fields(findings: Findings) -> Iterator[Field]:

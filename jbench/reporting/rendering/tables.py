@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from jbench.reporting import wording
+from jbench.reporting import cautions, wording
 from jbench.reporting.findings import Details, Findings, Row
 from jbench.reporting.rendering.figures import baseline_name
 from jbench.reporting.rendering.text import latex, markdown, spreadsheet
@@ -57,7 +57,8 @@ def of_grid(findings: Findings, tracks: Sequence[str] | None = None, with_overal
     table = [["", *over, *tracks, *last], [*[""] * (1 + len(over)), *units, *blank]]
     if len(set(units)) == 1 and len(units) > 1:  # Said once, it leaves the columns narrow.
         table[1] = [units[0], *[""] * (len(table[0]) - 1)]
-    baselines = _lines(rows, lambda row: baseline_name(row.details))
+    unlike = cautions.unlike_baselines(rows)
+    baselines = _lines(rows, lambda row: baseline_name(row.details) + f" of {row.result.idea}" * unlike)
     for (name, *at), cells in baselines.items():
         means = [
             wording.number(cells[track].details.baseline.scores.mean) if track in cells else "" for track in tracks
