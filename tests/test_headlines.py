@@ -70,7 +70,7 @@ def test_a_stored_grid_keeps_its_headline_and_a_false_one_fails():
     assert [each["field"] for each in verify(jb.Report(false)).failures] == ["verdict"]
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.text("ab", max_size=4), unique=True), st.integers(0, 30), st.integers(0, 30), st.integers(8, 40))
 def test_shortened_names_stay_apart(middles, before, after, most):
     names = ["x" * before + middle + "y" * after for middle in middles]

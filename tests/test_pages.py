@@ -130,5 +130,5 @@ def test_a_screen_names_its_baseline_and_its_score(opened):
     rows = [row | terms | {"track": track} for row in stored["results"] for track in "ab"]
     tab = opened(screen_page(stored | {"results": rows}))
     text = tab.inner_text("body")
-    assert "On b the score is the test error (lower is better). The baseline is Adam, with lr tuned." in text
+    assert "On b the test error is compared, and lower is better. The baseline is Adam, with lr tuned." in text
     assert "It is a toy." in text and faults(tab) == {}

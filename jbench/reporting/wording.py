@@ -338,14 +338,14 @@ def screen_terms(screen: Json) -> list[str]:
     for row in screen["results"]:
         if not row["error"]:
             direction = "lower is better" if row["lower_is_better"] else "higher is better"
-            metric = f"{score('test', row.get('metric') or 'score')} ({direction})"
+            metric = f"{score('test', row.get('metric') or 'score')} is compared, and {direction}"
             ideas_by_terms.setdefault((row["track"], metric, row.get("baseline") or ""), []).append(row["idea"])
     tracks = [track for track, _, _ in ideas_by_terms]
     sentences = []
     for (track, metric, against), ideas in ideas_by_terms.items():
         whose = f" of {listed(ideas, most=3)}" if tracks.count(track) > 1 else ""
         met = f" The baseline{whose} is {against}." if against else ""
-        sentences.append(f"On {track} the score is the {metric}.{met}")
+        sentences.append(f"On {track} the {metric}.{met}")
     return sentences
 
 

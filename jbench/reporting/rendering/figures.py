@@ -271,8 +271,10 @@ def screen_forest(rows: Sequence[Mapping[str, Any]]) -> Plot:
             face = colour if row["round"] == "confirmation" else "white"
             axes.plot([row["ci_low_pct"], row["ci_high_pct"]], [y, y], color=colour)
             axes.plot(row["delta_pct"], y, marker, color=colour, markerfacecolor=face, markersize=4)
-            # A name above its line, on white, has the figure's whole width.
-            box = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+            # A name above its line has the figure's whole width, and a stripe ties the two together.
+            stripe = "white" if y % 2 else "0.94"
+            axes.axhspan(y - 0.7, y + 0.3, color=stripe, linewidth=0, zorder=0)
+            box = {"facecolor": stripe, "edgecolor": "none", "pad": 0.5}
             name = short[row["idea"]]
             axes.text(0, y - 0.24, name, transform=axes.get_yaxis_transform(), fontsize=7.5, bbox=box, in_layout=False)
         drawing.percent_axis(axes, "x", [row["delta_pct"] for row in rows])
