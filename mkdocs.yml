@@ -1,6 +1,30 @@
 site_name: jbench
-theme: readthedocs
+theme:
+  name: material
+  font: false  # The site fetches nothing from the network.
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.sections
+    - toc.integrate
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: white
+      toggle: {icon: material/weather-night, name: Switch to the dark theme}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: black
+      toggle: {icon: material/weather-sunny, name: Switch to the light theme}
+extra_css:
+  - theme/extra.css
+hooks:
+  - docs/theme/hooks.py
+exclude_docs: |
+  theme/hooks.py
+  __pycache__/
 markdown_extensions:
+  - pymdownx.highlight
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -10,6 +34,7 @@ plugins:
       handlers:
         python:
           options:
+            docstring_section_style: list
             show_root_heading: true
             show_source: false
 nav:
