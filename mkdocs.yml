@@ -54,6 +54,7 @@ nav:
       - guides/baselines.md
       - guides/grids.md
       - guides/finished-runs.md
+      - guides/notebooks.md
       - guides/paper.md
       - guides/scaling.md
   - Reference:

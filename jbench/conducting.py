@@ -20,7 +20,7 @@ from jbench.experiment.outcomes import GridOutcome
 from jbench.plugins import command_lines, loading
 from jbench.plugins.assembly import assembled
 from jbench.plugins.experiments import Experiment
-from jbench.reporting import folders
+from jbench.reporting import folders, frames
 from jbench.reporting.building import Origin, build
 from jbench.reporting.report import Report
 from jbench.spec.axes import plain
@@ -69,15 +69,16 @@ def conduct(
         announce(grid)
         outcome = grid.run()
         flags = command_lines.flags_of(experiment)
+        flags = flags and command_lines.anchored(flags)
         origin = Origin(
             how_to_run=command_lines.command(flags) if flags else _call(experiment, entries),
             files=folders.FILES if folder else [],
             code_hashes=code_hashes,
             experiments=identity.rows,
-            request=command_lines.anchored(flags) if flags else None,
+            request=flags,
             seconds=time.perf_counter() - began,
         )
-        report = Report.of(build(outcome, origin), _weights(outcome))
+        report = Report.of(build(outcome, origin), _weights(outcome), frames.unsaved(outcome))
     if filing and folder and writes:
         folders.claim(folder, identity, filing.force, report)  # Another run may have finished there meanwhile.
         folders.write(folder, report)

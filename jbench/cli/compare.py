@@ -79,7 +79,7 @@ def compare(
 
 
 def _command(files: list[Path], given: dict[str, Any]) -> str:
-    words = ["jbench", "compare", *(f"./{file}" if str(file).startswith("-") else str(file) for file in files)]
+    words = ["jbench", "compare", *(str(file.absolute()) for file in files)]
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"
         if value is True:

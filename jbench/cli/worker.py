@@ -111,7 +111,7 @@ def serve() -> None:
             print("\n" if entry.evaluator.shows_progress else _SCRIPT, end="", file=answers)
             return replace(
                 entry,
-                idea=replace(entry.idea, probes=(), off=None) if preliminary else entry.idea,
+                idea=replace(entry.idea, probes=(), off=None, parts=None) if preliminary else entry.idea,
                 design=replace(entry.design, preliminary=preliminary),
                 warnings=(Serious(wording.FROM_A_SCREEN), *entry.warnings),
             )

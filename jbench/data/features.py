@@ -14,7 +14,7 @@ from jbench.data.encoding import MAX_LEVELS, OneHot, encode
 from jbench.data.notation import fold
 from jbench.data.repeats import first_equal_rows
 from jbench.data.tables import Table
-from jbench.errors import JbenchError
+from jbench.errors import JbenchError, Serious
 
 MAX_INPUTS = 50_000
 SPLIT_NAMES = {"train": 0, "training": 0, "validation": 1, "valid": 1, "val": 1, "dev": 1, "test": 2, "testing": 2}
@@ -170,7 +170,7 @@ def _doubts(inputs: list[Column], y: Column) -> list[str]:
                 f"with no order. Write numbers without words or units, or confirm it with --categories {column.name!r}."
             )
         if column is not y and _copies(column, y):
-            warnings.append(f"The column {column.name!r} copies the target. Leave it out with --drop.")
+            warnings.append(Serious(f"The column {column.name!r} copies the target. Leave it out with --drop."))
     return warnings
 
 

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from jbench.errors import Serious
+
 _WORTH_A_WARNING = 0.01  # Of the rows.
 _FEW_COLUMNS = 64
 
@@ -49,4 +51,6 @@ def describe_repeats(
             return [f"{found}, about as many as chance gives with so few different values."], []
     if can_leak.mean() < _WORTH_A_WARNING:
         return [f"{found}."], []
-    return [], [f"{found}. A model can be tested on rows that it was trained on, which rewards memorising. {way_out}"]
+    return [], [
+        Serious(f"{found}. A model can be tested on rows that it was trained on, which rewards memorising. {way_out}")
+    ]

@@ -179,6 +179,10 @@ class Evaluator(ABC):
         """One seed's data as NumPy arrays, or None where it is not known, too large, or drawn by step."""
         return None
 
+    def data_of(self, seed: int) -> Splits | None:
+        """As `splits`, however large. Training data that are drawn by step come as the function that draws them."""
+        return None
+
     def at_budget(self, multiple: float) -> "Evaluator":
         """The same task with this multiple of its training budget. It counts its own runs."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jbench.errors import JbenchError
+from jbench.errors import JbenchError, Serious
 from jbench.spec.arm import Arm
 from jbench.spec.axes import RATE_NAMES, Setting, static
 from jbench.spec.track import Splits, Track
@@ -35,8 +35,11 @@ def watch_global_randomness() -> Callable[[str], list[str]]:
 
     def warnings(subject: str) -> list[str]:
         return [
-            f"{subject} draws from {name} global random generator. That happens once, when it is traced, so all seeds "
-            "and steps share the draw and the verdict speaks for that draw alone. Draw from a JAX key instead."
+            Serious(
+                f"{subject} draws from {name} global random generator. That happens once, when it is traced, so all "
+                "seeds and steps share the draw and the verdict speaks for that draw alone. Draw from a JAX key "
+                "instead."
+            )
             for name, state in states().items()
             if state != before[name]
         ]

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jbench.errors import JbenchError
+from jbench.errors import JbenchError, Serious
 from jbench.execution.batched import BatchedEvaluator
 from jbench.execution.evaluator import ArmFacts, Once, Progress, Runs, TaskFacts
 from jbench.execution.jobs import Job
@@ -135,7 +135,13 @@ class JaxEvaluator(BatchedEvaluator[TracedArm]):
             or size_of(jax.eval_shape(partial(rows, index=slice(None)), shapes)) > _LARGEST_SPLITS_BYTES
         ):
             return None
-        return jax.tree.map(np.asarray, rows(self.source.splits(seed, self.plan.devices[0]), slice(None)))
+        return self.data_of(seed)
+
+    def data_of(self, seed: int) -> Splits:
+        splits = self.source.splits(seed, self.plan.devices[0])
+        return Splits(
+            *(each if callable(each) else jax.tree.map(np.asarray, rows(each, slice(None))) for each in splits)
+        )
 
     def same_start(self, first: Arm, first_runs: Runs, second: Arm, second_runs: Runs) -> bool | None:
         theirs, own = (
@@ -168,13 +174,18 @@ class JaxEvaluator(BatchedEvaluator[TracedArm]):
             return []
         if "optimizer" in arm.inherits and baseline.ranges and not arm.ranges:
             return [
-                f"{arm.name} takes the baseline's optimizer and tunes no range, so it runs at the middle of the "
-                f"baseline's {' and '.join(baseline.ranges)}. Add that axis to its @arm."
+                Serious(
+                    f"{arm.name} takes the baseline's optimizer and tunes no range, so it runs at the middle of the "
+                    f"baseline's {' and '.join(baseline.ranges)}. Add that axis to its @arm."
+                )
             ]
         if not arm.inherits and not traced.has_schedule and self.traced(baseline, baseline.middle()).has_schedule:
             return [
-                f"The baseline's learning rate follows a schedule, which {arm.name} does not take, so the verdict may "
-                "be about the schedule. To inherit it, name optimizer or schedule among its function's arguments."
+                Serious(
+                    f"The baseline's learning rate follows a schedule, which {arm.name} does not take, so the verdict "
+                    "may be about the schedule. To inherit it, name optimizer or schedule among its function's "
+                    "arguments."
+                )
             ]
         return []
 

@@ -13,8 +13,15 @@ from jbench.spec.axes import describe
 from jbench.spec.idea import AnyTrack, Idea
 from jbench.spec.predictions import Probe
 
-# Whom each arm is tuned against: the ranges that the two share are searched alike.
-OPPONENTS = {"baseline": "idea", "idea": "baseline", "off": "baseline"}
+
+def opponent_of(role: str) -> str:
+    """Whom an arm is tuned against: the ranges that the two share are searched alike."""
+    return "idea" if role == "baseline" else "baseline"
+
+
+def without(part: str) -> str:
+    """The role of the arm that lacks this part."""
+    return f"without {part}"
 
 
 class Task:
@@ -85,13 +92,13 @@ class Entry:
 
 
 def arms_of(idea: Idea, default_baseline: Arm) -> dict[str, Arm]:
-    """The idea's arms by role: baseline, idea and, where it can be switched off, off."""
+    """The idea's arms by role: baseline, idea, off where it can be switched off, and one without each part."""
     baseline = idea.baseline.inheriting(default_baseline) if idea.baseline else default_baseline
     parent = default_baseline if idea.inherits_from_track else baseline
     arms = {"baseline": baseline, "idea": idea.candidate.inheriting(parent)}
     if off := idea.switched_off():
         arms["off"] = off.inheriting(parent)
-    return arms
+    return arms | {without(part): arm.inheriting(parent) for part, arm in idea.without_each_part().items()}
 
 
 def code_hash(entry: Entry) -> str:

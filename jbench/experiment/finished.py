@@ -11,6 +11,7 @@ from jbench.experiment.design import Design
 from jbench.experiment.entries import Entry, Task
 from jbench.experiment.outcomes import GridOutcome, conclude, outcome_of
 from jbench.experiment.pilot import Tried, Tuning
+from jbench.experiment.recording import scored
 from jbench.experiment.studied import Studied
 from jbench.spec.arm import Arm
 from jbench.spec.idea import Idea
@@ -34,17 +35,21 @@ def judge_finished(
     for arm in ideas:
         for evaluator in (each for each in tracks if each.trials(arm)):
             studied = {"baseline": baselines[evaluator], "idea": _picked(evaluator, arm, select_lowest)}
-            seeds = [evaluator.seeds[position] for position in studied["idea"].seeds]
             entry = Entry(
                 idea=Idea(ScriptTrack(evaluator.task_facts().name), arm, name=arm.name),
                 task=tasks[evaluator],
                 design=Design(margin=margin),
                 default_baseline=baseline,
-                finished_seeds=[int(seed) if seed.isdecimal() and len(seed) < 19 else seed for seed in seeds],
+                finished_seeds=[_seed_name(evaluator, position) for position in studied["idea"].seeds],
                 paired=paired,
             )
             outcomes.append(outcome_of(entry, studied, evaluator.constant(arm, studied["idea"].runs), ALPHA))
     return conclude(outcomes)
+
+
+def _seed_name(evaluator: TableEvaluator, position: int) -> int | str:
+    name = evaluator.seeds[position]
+    return int(name) if name.isdecimal() and len(name) < 19 else name
 
 
 def _named(name: str) -> Arm:
@@ -79,4 +84,8 @@ def _picked(evaluator: TableEvaluator, arm: Arm, select_lowest: bool) -> Studied
         trials=most,
         diverged_runs=int(np.isnan(results.test).sum()),
         seconds=0.0,
+        every_run=[
+            run._replace(setting=as_declared(run.setting), seed=_seed_name(evaluator, seed))
+            for run, (_, seed) in zip(scored(runs, results), runs, strict=True)
+        ],
     )

@@ -2,16 +2,18 @@
 
 from collections.abc import Hashable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jbench.execution.evaluator import Evaluator
 from jbench.experiment.design import Design, depends_on, tune
-from jbench.experiment.entries import OPPONENTS, Entry
+from jbench.experiment.entries import Entry, opponent_of
 from jbench.experiment.outcomes import BaselineBudget, GridOutcome, Outcome, conclude, outcome_of
+from jbench.experiment.recording import Recorder
 from jbench.experiment.studied import Studied
 from jbench.experiment.toys import toy_warnings
 from jbench.spec.arm import Arm
@@ -37,8 +39,15 @@ class GridArm:
         if self.studied is None or len(self.studied.seeds) < n:
             self.evaluator.stage = self.stage
             self.evaluator.prepare(self.arm)
-            self.studied = tune(self.evaluator, self.arm, self.design, n, self.opponent, self.role, self.studied)
+            studied = tune(
+                cast(Evaluator, self._recorder), self.arm, self.design, n, self.opponent, self.role, self.studied
+            )
+            self.studied = replace(studied, every_run=list(self._recorder.runs.values()))
         return self.studied
+
+    @cached_property
+    def _recorder(self) -> Recorder:
+        return Recorder(self.evaluator)
 
     @cached_property
     def expected_runs(self) -> int:
@@ -91,7 +100,7 @@ class Grid:
 
     def _arm(self, entry: Entry, role: str, multiple: float = 1.0) -> GridArm:
         arms, evaluator = entry.arms, entry.task.at(entry.budget * multiple)
-        arm, opponent = arms[role], arms[OPPONENTS[role]]
+        arm, opponent = arms[role], arms[opponent_of(role)]
         key: Hashable = (entry, role)
         if role == "baseline":
             key = (evaluator, entry.design, entry.baseline_key, depends_on(arm, opponent))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 
 from jbench.errors import InvalidExperiment
 from jbench.execution.evaluator import Evaluator, Measured
-from jbench.experiment.entries import Entry
+from jbench.experiment.entries import Entry, without
 from jbench.experiment.studied import Studied
 from jbench.stats.comparison import Comparison, compare, invalidity, mostly_failed, penalised
-from jbench.stats.overall import Cell, GridVerdict, judge_grid
+from jbench.stats.overall import Cell, GridVerdict, judge_each, judge_grid
 from jbench.stats.speedup import Speedup
 from jbench.stats.unpaired import compare_unpaired
 from jbench.stats.verdicts import ALPHA
@@ -31,7 +32,8 @@ class BaselineBudget:
 class Outcome:
     """One entry's results. `arms` and `scores` go by role, and in `scores` no diverged seed is left NaN.
 
-    `ablation` compares off with the baseline, and the idea with off.
+    `ablation` compares off with the baseline, and the idea with off. `parts` compares the idea with the arm that
+    lacks each part.
     """
 
     entry: Entry
@@ -41,6 +43,7 @@ class Outcome:
     comparison: Comparison
     invalid: str | None
     ablation: tuple[Comparison, Comparison] | None = None
+    parts: dict[str, Comparison] = field(default_factory=dict)
     earlier: Sequence[Comparison] = ()
     probes: Measured = field(default_factory=list)
     speedup: Speedup | None = None
@@ -56,6 +59,23 @@ class Outcome:
 class GridOutcome:
     outcomes: list[Outcome]
     verdict: GridVerdict
+
+    @cached_property
+    def part_verdicts(self) -> dict[tuple[Outcome, str], tuple[str | None, float]]:
+        """Each part's verdict and p, corrected for all the grid's parts. An invalid row's have none."""
+        cells = {
+            (each, part): Cell(
+                part, {}, each.scores[without(part)], each.scores["idea"], effect.lower_is_better, each.seeds
+            )
+            for each in self.outcomes
+            for part, effect in each.parts.items()
+            if not each.invalid
+        }
+        return dict(zip(cells, judge_each(list(cells.values()), self.outcomes[0].comparison.alpha), strict=True))
+
+    @cached_property
+    def run_count(self) -> int:
+        return sum(len(studied.every_run) for outcome in self.outcomes for studied in outcome.arms.values())
 
     @property
     def evaluators(self) -> list[Evaluator]:
@@ -97,8 +117,12 @@ def outcome_of(entry: Entry, arms: Mapping[str, Studied], constant: NDArray[Any]
         comparison=replace(comparison, verdict=None, system_worked=False) if invalid else comparison,
         invalid=invalid,
     )
+    for role in arms.keys() - {"baseline", "idea"}:
+        outcome.scores[role] = penalised([baseline, idea, tests[role]], constant, lower_is_better)[2]
+    for part in entry.idea.parts or ():
+        outcome.parts[part] = compare(outcome.scores[without(part)], idea, lower_is_better, alpha=alpha)
     if "off" in arms:
-        off = outcome.scores["off"] = penalised([baseline, idea, tests["off"]], constant, lower_is_better)[2]
+        off = outcome.scores["off"]
         outcome.ablation = (
             compare(baseline, off, lower_is_better, alpha=alpha),
             compare(off, idea, lower_is_better, alpha=alpha),

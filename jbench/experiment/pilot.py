@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jbench.errors import Serious
 from jbench.execution.evaluator import Evaluator
 from jbench.spec.arm import Arm
 from jbench.spec.axes import RATE_NAMES, Range, Setting
@@ -18,7 +19,7 @@ SPACING = 0.25  # decades between neighbouring trials
 WIDENING = 4  # decades that the search may leave a range by
 _REFINED = 3  # spacings on each side of the best coarse value
 _LEVEL = 0.1  # Scores within this many of the seeds' standard deviations of the best are on one plateau with it.
-ALL_DIVERGED = "every pilot run diverged, so the seeds start from the middle of the search space"
+ALL_DIVERGED = Serious("every pilot run diverged, so the seeds start from the middle of the search space")
 
 
 class Tried(NamedTuple):
@@ -120,11 +121,11 @@ def pilot(
 
 
 def unbracketed_warning(name: str, value: float) -> str:
-    return f"the best {name} lies at the edge of the search, at {value:.3g}, so the optimum was not bracketed"
+    return Serious(f"the best {name} lies at the edge of the search, at {value:.3g}, so the optimum was not bracketed")
 
 
 def idle_warning(name: str) -> str:
-    return f"every {name} gave the same scores, so tuning it did nothing. Check that the recipe uses it"
+    return Serious(f"every {name} gave the same scores, so tuning it did nothing. Check that the recipe uses it")
 
 
 def best_of_each(arm: Arm, lists: Sequence[str], ranks: Sequence[Any]) -> list[int]:

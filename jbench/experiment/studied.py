@@ -1,11 +1,13 @@
 """What every protocol ends with: an arm's pick for each seed."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from jbench.execution.evaluator import Results
 from jbench.experiment.ledger import Trained
 from jbench.experiment.pilot import Tuning
+from jbench.experiment.recording import ScoredRun
 from jbench.spec.arm import Arm
 from jbench.spec.axes import Setting
 
@@ -25,6 +27,7 @@ class Studied:
         diverged_runs: How many runs after the pilot diverged.
         seconds: The time that the runs after the pilot took.
         finished: Under `lean`, every run, from which more seeds go on.
+        every_run: The scores of all its runs, the pilot's too. The grid records them, and not the protocol.
     """
 
     arm: Arm
@@ -37,6 +40,7 @@ class Studied:
     diverged_runs: int
     seconds: float
     finished: Trained | None = None
+    every_run: Sequence[ScoredRun] = ()
 
     @property
     def runs(self) -> list[tuple[Setting, int]]:

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from jbench import __version__
 from jbench.errors import JbenchError
 from jbench.execution.evaluator import Evaluator, Measured, TaskFacts
-from jbench.experiment.entries import Entry
+from jbench.experiment.entries import Entry, without
 from jbench.experiment.grid import seconds_a_run
 from jbench.experiment.outcomes import GridOutcome, Outcome
 from jbench.experiment.pilot import rank
+from jbench.experiment.recording import ScoredRun
 from jbench.experiment.studied import Studied
 from jbench.reporting import cautions, findings, headlines, wording
 from jbench.reporting.findings import Details, Findings, Result, Row
@@ -136,7 +137,7 @@ def _details(outcome: Outcome, grid: GridOutcome, origin: Origin) -> Details:
     if outcome.ablation:
         against_baseline, against_off = outcome.ablation
         off = findings.OffRecord(
-            **_arm(outcome, "off"), **asdict(scores["off"]), scaffolding=against_baseline, effect=against_off
+            **_arm(outcome, "off", grid), **asdict(scores["off"]), scaffolding=against_baseline, effect=against_off
         )
     protocol: Any = entry.protocol
     population: Any = task.population
@@ -157,9 +158,10 @@ def _details(outcome: Outcome, grid: GridOutcome, origin: Origin) -> Details:
         population=population,
         data_notes=cautions.still_true(task.notes, entry),
         invalid=outcome.invalid,
-        baseline=findings.BaselineRecord(**_arm(outcome, "baseline"), full=scores["baseline"]),
-        idea=findings.IdeaRecord(**_arm(outcome, "idea"), **asdict(scores["idea"])),
+        baseline=findings.BaselineRecord(**_arm(outcome, "baseline", grid), full=scores["baseline"]),
+        idea=findings.IdeaRecord(**_arm(outcome, "idea", grid), **asdict(scores["idea"])),
         off=off,
+        parts=[_part(outcome, part, grid) for part in outcome.parts],
         constant=findings.Constant(mean=as_json(rank(outcome.constant)[1]), per_seed=as_json(outcome.constant)),
         comparison=outcome.comparison,
         tuned_by_one_arm={
@@ -211,7 +213,21 @@ def seed_scores(scores: NDArray[Any]) -> findings.SeedScores:
     return findings.SeedScores(mean=mean, std=std(scores), n=len(scores), per_seed=as_json(scores))
 
 
-def _arm(outcome: Outcome, role: str) -> dict[str, Any]:
+def _part(outcome: Outcome, part: str, grid: GridOutcome) -> findings.PartRecord:
+    role, effect = without(part), outcome.parts[part]
+    verdict: Any
+    verdict, p_value = grid.part_verdicts.get((outcome, part), (None, effect.p_value))
+    return findings.PartRecord(
+        **_arm(outcome, role, grid),
+        **asdict(seed_scores(outcome.scores[role])),
+        part=part,
+        effect=effect,
+        practical_verdict=verdict,
+        p_value=p_value,
+    )
+
+
+def _arm(outcome: Outcome, role: str, grid: GridOutcome) -> dict[str, Any]:
     """The fields that all arms' records have."""
     studied, evaluator = outcome.arms[role], outcome.entry.evaluator
     arm, tuning, results = studied.arm, studied.tuning, studied.results
@@ -244,8 +260,20 @@ def _arm(outcome: Outcome, role: str) -> dict[str, Any]:
         per_seed_cfg=[describe(pick) for pick in studied.picks],
         curve=_curve(results.train_curve[~diverged], task.curve_steps, task),
         validation_curve=_curve(results.validation_curve[~diverged], task.curve_steps, task),
+        runs=_run_table(studied.every_run) if grid.run_count <= findings.MOST_RUNS else None,
     )
     return asdict(record)
+
+
+def _run_table(runs: Sequence[ScoredRun]) -> findings.RunTable:
+    settings = [describe(run.setting) for run in runs]
+    axes = dict.fromkeys(axis for setting in settings for axis in setting)
+    return findings.RunTable(
+        seeds=[run.seed for run in runs],
+        settings={axis: [setting.get(axis) for setting in settings] for axis in axes},
+        validation=as_json([run.validation for run in runs]),
+        test=as_json([run.test for run in runs]),
+    )
 
 
 def _searched(studied: Studied) -> dict[str, tuple[float, float]]:

@@ -35,11 +35,12 @@ def of_outcome(outcome: Outcome, details: Details) -> list[str]:
     found = [*still_true(evaluator.task_facts().warnings, outcome.entry), *outcome.entry.warnings, *_of_tuning(details)]
     for role, studied in outcome.arms.items():
         found += evaluator.arm_facts(studied.arm, studied.picks[0]).warnings
-        found += [type(warning)(f"For the {role} arm, {warning}.") for warning in studied.tuning.warnings]
+        which = f"{role} arm" if role in ("baseline", "idea", "off") else f"arm {role}"
+        found += [type(warning)(f"For the {which}, {warning}.") for warning in studied.tuning.warnings]
         if (diverged := details.arms[role].diverged) and details.tuner:
             seeds = details.arms[role].scores.n
             found.append(
-                Serious(f"The {role} arm diverged on {diverged} of {seeds} seeds, which were given the worst score.")
+                Serious(f"The {which} diverged on {diverged} of {seeds} seeds, which were given the worst score.")
             )
     # A doubt about the test itself matters most where that found a gain.
     of_test = map(Serious if outcome.comparison.system_worked else str, outcome.comparison.warnings)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from jbench.experiment.design import PROTOCOLS
+from jbench.experiment.entries import without
 from jbench.experiment.outcomes import BaselineBudget
 from jbench.experiment.protocol import Protocol
 from jbench.spec.predictions import Bound
@@ -16,6 +17,7 @@ from jbench.stats.overall import Overall, label
 from jbench.stats.speedup import Speedup
 
 VERSION = 3
+MOST_RUNS = 500_000  # A report with more lists none, since it must stay small enough to open.
 
 Count = Annotated[int, Meta(ge=0)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -56,6 +58,15 @@ class SeedScores(Struct, frozen=True, kw_only=True):
     per_seed: Annotated[list[float], Meta(min_length=2)]
 
 
+class RunTable(Struct, frozen=True, kw_only=True):
+    """Every run of an arm, the pilot's too, as columns. `settings` has one for each axis."""
+
+    seeds: list[int | str]
+    settings: dict[str, list[Any]]
+    validation: Numbers
+    test: Numbers
+
+
 class ArmRecord(Struct, frozen=True, kw_only=True):
     """How an arm was tuned, and what it cost.
 
@@ -88,6 +99,7 @@ class ArmRecord(Struct, frozen=True, kw_only=True):
     per_seed_cfg: list[Setting]
     curve: Curve | None
     validation_curve: Curve | None = None
+    runs: RunTable | None = None
 
     @property
     def scores(self) -> SeedScores:
@@ -122,6 +134,18 @@ class OffRecord(IdeaRecord, frozen=True, kw_only=True):
 
     scaffolding: Comparison
     effect: Comparison
+
+
+class PartRecord(IdeaRecord, frozen=True, kw_only=True):
+    """The idea without one part. `effect` compares the whole idea with it, so a part that matters helps.
+
+    The verdict and `p_value` are corrected for all the report's parts, and `effect` is not.
+    """
+
+    part: str
+    effect: Comparison
+    practical_verdict: Verdict | None
+    p_value: Share
 
 
 class ProbeValue(Struct, frozen=True, kw_only=True):
@@ -219,6 +243,7 @@ class Details(Struct, frozen=True, kw_only=True):
     baseline: BaselineRecord
     idea: IdeaRecord
     off: OffRecord | None
+    parts: list[PartRecord] = []
     constant: Constant
     comparison: Comparison
     tuned_by_one_arm: dict[str, list[str]]
@@ -252,7 +277,7 @@ class Details(Struct, frozen=True, kw_only=True):
         arms: dict[str, ArmRecord] = {"baseline": self.baseline, "idea": self.idea}
         if self.off:
             arms["off"] = self.off
-        return arms
+        return arms | {without(each.part): each for each in self.parts}
 
 
 class Result(Struct, frozen=True, kw_only=True):

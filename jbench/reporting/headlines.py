@@ -52,7 +52,7 @@ def trend(overall: Overall, rows: Sequence[Row], name: str) -> str:
     if turning or overall.trend[name] == "reverses":
         return "effect changes sign"
     pooled = {"helps": "gain", "harms": "harm"}.get(overall.practical_verdict or "")
-    significant = {course[0] for course in courses} or {pooled}
+    significant: set[str | None] = {course[0] for course in courses} or {pooled}
     return _TRENDS.get((overall.trend[name], significant.pop() if len(significant) == 1 else None), "")
 
 

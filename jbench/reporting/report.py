@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,13 +11,17 @@ import msgspec
 
 from jbench.errors import JbenchError, choose
 from jbench.files import write_atomically
-from jbench.reporting import stored
-from jbench.reporting.findings import VERSION, Findings, GridFindings, Row, SingleFindings
+from jbench.reporting import frames, stored
+from jbench.reporting.findings import VERSION, Findings, GridFindings, SingleFindings
+from jbench.reporting.frames import Unsaved
 from jbench.reporting.rendering.summary import summary
 from jbench.reporting.rendering.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
+
+    from jbench.spec.track import Splits
 
 MAX_BYTES = 2**28
 ROLES = ("baseline", "idea", "off")
@@ -28,7 +32,7 @@ class Report(Mapping[str, Any]):
 
     `practical_verdict` is "helps", "inconclusive", "harms" or None. `results` has a row for each idea in each
     condition, and `overall` one for each idea. The manual's page on the report explains every key.
-    Printing a report gives the summary that the command line prints.
+    Printing a report gives the summary that the command line prints, and a notebook adds the main figure.
 
     Examples:
         >>> import jbench as jb
@@ -37,13 +41,17 @@ class Report(Mapping[str, Any]):
         ('harms', 8)
     """
 
-    def __init__(self, data: dict[str, Any], weights: Callable[[int, str], Any] | None = None) -> None:
-        self._data, self._weights = data, weights
+    def __init__(
+        self, data: dict[str, Any], weights: Callable[[int, str], Any] | None = None, unsaved: Sequence[Unsaved] = ()
+    ) -> None:
+        self._data, self._weights, self._unsaved = data, weights, unsaved
 
     @classmethod
-    def of(cls, findings: Findings, weights: Callable[[int, str], Any] | None = None) -> "Report":
+    def of(
+        cls, findings: Findings, weights: Callable[[int, str], Any] | None = None, unsaved: Sequence[Unsaved] = ()
+    ) -> "Report":
         """The report of these typed findings. `weights(row, role)` gives trained weights."""
-        return cls(msgspec.json.decode(msgspec.json.encode(findings)), weights)
+        return cls(msgspec.json.decode(msgspec.json.encode(findings)), weights, unsaved)
 
     @classmethod
     def load(cls, path: str | Path) -> "Report":
@@ -107,10 +115,10 @@ class Report(Mapping[str, Any]):
         """The test score of each seed.
 
         Args:
-            role: "baseline", "idea" or "off".
+            role: "baseline", "idea", "off" or "without PART".
             row: In a grid, the position in `results`.
         """
-        choose("arm", role, dict.fromkeys(ROLES))
+        choose("arm", role, dict.fromkeys(ROLES) | self.arms(row))
         return stored.stated_scores(self.arms(row), role)
 
     def rows(self) -> list[dict[str, Any]]:
@@ -118,17 +126,64 @@ class Report(Mapping[str, Any]):
 
         In a grid each row also has the idea's `name`, its `track` and the values of `over`.
         """
-        found = []
-        for row in self.findings.rows:
-            where = {"name": row.result.idea, "track": row.result.track, **row.result.at} if self._is_grid else {}
-            found += [where | seed for seed in _seed_rows(row)]
-        return found
+        return frames.of_each_row(self.findings, frames.seeds)
 
     def to_frame(self) -> "pd.DataFrame":
         """`rows()` as a pandas data frame."""
-        import pandas as pd
+        return _frame(self.rows())
 
-        return pd.DataFrame(self.rows())
+    def trials(self) -> "pd.DataFrame":
+        """A data frame with every run, the pilot's too: `arm`, `seed`, a column for each axis, `validation` and `test`.
+
+        A run that diverged has NaN. A grid's frame begins as that of `rows()` does, and lists a baseline's runs with
+        each idea that met it. Choosing among these runs by `test` would undo what the protocol is for.
+        """
+        return _frame(frames.of_each_row(self.findings, frames.trials)).astype({"validation": float, "test": float})
+
+    @property
+    def parts(self) -> "pd.DataFrame":
+        """A data frame of what each of `Idea(parts=...)` adds: the whole idea against the idea without that part.
+
+        It has `part`, `delta_pct` with `ci_low_pct` and `ci_high_pct`, `p_value` and `practical_verdict`. The last two
+        are corrected for all parts. One that matters "helps", but parts that stand in for each other each show no gain.
+        """
+        records = frames.of_each_row(self.findings, frames.parts)
+        return _frame(records, None if records else frames.PART_COLUMNS)
+
+    def curves(self, arm: str = "idea", row: int | None = None) -> "pd.DataFrame":
+        """A data frame of each seed's chosen run along training: `seed`, `step`, `train` and `validation`.
+
+        Args:
+            arm: "baseline", "idea", "off" or "without PART".
+            row: In a grid, the position in `results`.
+        """
+        unsaved = self._unsaved_row("each seed's curves", row)
+        seeds = self._details(row)["reproduce"]["seeds"]
+        records = frames.curves(choose("arm", arm, unsaved.chosen), seeds, unsaved.curve_steps)
+        return _frame(list(records), ["seed", "step", "train", "validation"])
+
+    def data(self, seed: int, row: int | None = None) -> "Splits":
+        """The splits that a seed really had, as NumPy arrays. Training data that are drawn by step stay a function.
+
+        Args:
+            seed: As in the `seed` column of `to_frame()` or `trials()`.
+            row: In a grid, the position in `results`.
+        """
+        data, reproduce = self._unsaved_row("the data", row).data, self._details(row)["reproduce"]
+        seeds = reproduce["seeds"]
+        if seed not in (*seeds, *reproduce["pilot_seeds"]):
+            raise JbenchError(f"This experiment has no seed {seed!r}. Its seeds are {seeds[0]} to {seeds[-1]}.")
+        if not data or (splits := data(int(seed))) is None:
+            raise JbenchError("These arms load their own data, which jbench never sees.")
+        return splits
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the figure that carries the result, on `ax` or on a new figure of pyplot's, and return the axes."""
+        from jbench.reporting.rendering.pages import plots
+
+        if not (found := plots(self.findings)):
+            raise JbenchError("No row of this grid has a verdict, so there is nothing to draw.")
+        return found[0].draw_on(ax)
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the JSON, as Python objects."""
@@ -146,7 +201,7 @@ class Report(Mapping[str, Any]):
         """The flax variables of each seed's chosen model, stacked along a first axis. It trains those runs again.
 
         Args:
-            role: "baseline", "idea" or "off".
+            role: "baseline", "idea", "off" or "without PART".
             row: In a grid, the position in `results`.
         """
         if self._weights is None:
@@ -167,6 +222,19 @@ class Report(Mapping[str, Any]):
         if row not in range(len(self.results)):
             raise JbenchError(f"This report is a grid. Say which of its results with row=0 to {len(self.results) - 1}.")
         return self.results[row]["details"]
+
+    def _unsaved_row(self, what: str, row: int | None) -> Unsaved:
+        self._details(row)
+        if not self._unsaved:
+            raise JbenchError(
+                f"A saved report does not hold {what}. Call jbench.benchmark again: stored runs make it quick."
+            )
+        return self._unsaved[row or 0]
+
+    def _repr_html_(self) -> str:
+        from jbench.reporting.rendering.pages import notebook_cell
+
+        return notebook_cell(repr(self), self.findings)
 
     def __getitem__(self, key: str) -> Any:
         return self._data[key]
@@ -190,21 +258,10 @@ class Report(Mapping[str, Any]):
         return summary(self.findings, colour=False, opening=self.verdict)
 
 
-def _seed_rows(row: Row) -> list[dict[str, Any]]:
-    details = row.details
-    baseline, idea = details.baseline.scores.per_seed, details.idea.scores.per_seed
-    if not details.comparison.paired:
-        return [{role: score} for role in ("baseline", "idea") for score in details.arms[role].scores.per_seed]
-    found: list[dict[str, Any]] = [
-        {"seed": seed, "baseline": theirs, "idea": own, "difference": own - theirs}
-        for seed, theirs, own in zip(details.reproduce.seeds, baseline, idea, strict=True)
-    ]
-    for role, arm in details.arms.items():
-        scores, diverged = arm.scores.per_seed, set(arm.diverged_seeds)
-        for i, setting in enumerate(arm.per_seed_cfg):
-            found[i] |= {role: scores[i], f"{role}_diverged": i in diverged}
-            found[i] |= {f"{role}_{axis}": value for axis, value in setting.items()}
-    return found
+def _frame(records: list[dict[str, Any]], columns: list[str] | None = None) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(records, columns=columns)
 
 
 def schema() -> dict[str, Any]:

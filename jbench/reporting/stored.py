@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from jbench.errors import JbenchError
+from jbench.experiment.entries import without
 from jbench.reporting.findings import Findings, GridFindings, SingleFindings
 from jbench.spec.axes import is_number
 
@@ -41,8 +42,9 @@ def typed(data: Json) -> Findings:
 def stated_arms(bench: Json) -> dict[str, dict[str, Any]]:
     """Each arm's fields by role, with the baseline's `full` and a separate `idea_sweep` moved into place."""
     arms = {}
-    for role in ("baseline", "idea", "off"):
-        if isinstance(arm := bench.get(role), dict):
+    parts = {without(part["part"]): part for part in bench.get("parts", ())} if bench.get("bench_version") == 3 else {}
+    for role, arm in ({role: bench.get(role) for role in ("baseline", "idea", "off")} | parts).items():
+        if isinstance(arm, dict):
             fields = {"sweep": bench.get(f"{role}_sweep"), **arm, **as_mapping(arm.get("full"))}
             sweep = fields["sweep"] if isinstance(fields["sweep"], list) else []
             arms[role] = fields | {"sweep": [tried for tried in sweep if isinstance(tried, dict)]}

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jbench.errors import JbenchError
+from jbench.experiment.entries import without
 from jbench.experiment.grid import speedup_of
-from jbench.reporting import headlines, headlines_3, wording
+from jbench.reporting import headlines, wording
 from jbench.reporting.audit import Audit, weak_tuning
-from jbench.reporting.findings import Details, Findings, Mechanism, Row, SingleFindings
+from jbench.reporting.findings import Details, Findings, Mechanism, PartRecord, Row, SingleFindings
 from jbench.reporting.report import Report
 from jbench.reporting.stored import Damaged
 from jbench.stats.comparison import Comparison, compare, confidence, invalidity, mostly_failed, penalised, std
-from jbench.stats.overall import Cell, judge_grid
+from jbench.stats.overall import Cell, judge_each, judge_grid
 from jbench.stats.unpaired import compare_unpaired
 from jbench.stats.verdicts import ALPHA, BETTER, EXACT_PAIRS, LOOKS, PRACTICAL, system_verdict
 
@@ -48,6 +49,7 @@ def verify(report: Report) -> Audit:
             _row(audit, place, row)
         if report.version > 2:
             _overall(audit, findings)
+            _parts(audit, findings)
         if isinstance(findings, SingleFindings):
             _single(audit, findings)
     except JbenchError as error:
@@ -82,6 +84,9 @@ def _lengths(audit: Audit, place: str, details: Details) -> None:
         by_seed: dict[str, Any] = {"per_seed": arm.scores.per_seed, "per_seed_cfg": arm.per_seed_cfg}
         for name, values in (by_seed | {"per_seed_validation": arm.per_seed_validation}).items():
             audit.expect(f"the length of {place}{role}.{name}", len(values), n)
+        if runs := arm.runs:
+            lengths = {len(column) for column in (runs.validation, runs.test, *runs.settings.values())}
+            audit.expect(f"the lengths of {place}{role}.runs", sorted(lengths), [len(runs.seeds)])
         audit.expect(f"the finite scores in {place}{role}.per_seed", int(np.isfinite(arm.scores.per_seed).sum()), n)
         audit.expect(f"{place}{role}.diverged_seeds", arm.diverged_seeds, sorted({*arm.diverged_seeds} & {*range(n)}))
     if not details.comparison.paired:
@@ -248,10 +253,30 @@ def _overall(audit: Audit, findings: Findings) -> None:
         voiding = findings.voiding_warnings
         worked = shared == "helps" and not any(each.harms_in for each in overall) and not voiding
         audit.expect("worked", findings.worked, worked)
-        worded = [
-            word(overall, findings.rows, findings.best) for word in (headlines.of_grid, headlines_3.grid_headline)
-        ]
-        audit.expect("verdict", findings.verdict, *(wording.doubted(headline, voiding) for headline in worded))
+        expected = [wording.doubted(headlines.of_grid(overall, findings.rows, findings.best), voiding)]
+        if findings.verdict not in expected and not voiding:
+            from jbench.legacy.headlines_3 import grid_headline
+
+            expected.append(grid_headline(overall, findings.rows, findings.best))
+        audit.expect("verdict", findings.verdict, *expected)
+
+
+def _parts(audit: Audit, findings: Findings) -> None:
+    judged: dict[str, tuple[PartRecord, Cell]] = {}
+    alpha = findings.rows[0].details.comparison.alpha
+    for place, (_, details) in zip(places_of(findings), findings.rows, strict=True):
+        scores = _scores(details)
+        for i, part in enumerate(details.parts):
+            name, pair = f"{place}parts[{i}]", (scores[without(part.part)], scores["idea"])
+            _comparison(audit, f"{name}.effect", part.effect, compare(*pair, details.lower_is_better, alpha=alpha))
+            if details.invalid:
+                audit.expect(f"{name}.practical_verdict", part.practical_verdict, None)
+            else:
+                judged[name] = part, Cell(part.part, {}, *pair, details.lower_is_better, details.reproduce.seeds)
+    answers = judge_each([cell for _, cell in judged.values()], alpha)
+    for (name, (part, _)), (verdict, p_value) in zip(judged.items(), answers, strict=True):
+        audit.expect(f"{name}.practical_verdict", part.practical_verdict, verdict)
+        audit.expect(f"{name}.p_value", part.p_value, p_value)
 
 
 def _fields(audit: Audit, name: str, stated: dict[str, Any], found: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jbench.stats.verdicts import BETTER, UNDECIDED, WORSE
 
 if TYPE_CHECKING:  # Every command words its answer here, and `--help` must not wait for JAX.
-    from jbench.reporting.findings import ArmRecord, Details, Findings, Mechanism, Result, Row
+    from jbench.reporting.findings import ArmRecord, Details, Findings, Mechanism, PartRecord, Result, Row
     from jbench.spec.predictions import Bound
     from jbench.stats.comparison import Comparison
     from jbench.stats.overall import Overall
@@ -148,6 +148,31 @@ def doubted(answer: str, voiding: Sequence[str]) -> str:
 def in_a_word(record: Findings | Result) -> str | None:
     """The verdict in one word, which must not hide that it is void."""
     return UNTRUSTED if record.voiding_warnings else record.practical_verdict
+
+
+def part_verdict(part: PartRecord, result: Result) -> str | None:
+    return UNTRUSTED if result.voiding_warnings else part.practical_verdict
+
+
+def of_parts(parts: Sequence[PartRecord]) -> str:
+    """How to read an ablation of several parts."""
+    sentences = [
+        "Each change is that of the whole idea against the idea without that part, tuned again.",
+        "Parts that stand in for each other each show no gain.",
+        "The p is corrected for all the parts.",
+    ]
+    near = [
+        each.part for each in parts if each.practical_verdict == "inconclusive" and each.effect.verdict != UNDECIDED
+    ]
+    return " ".join([*sentences, lost_to_correction(near)]).strip()
+
+
+def lost_to_correction(names: Sequence[str]) -> str:
+    """Follows a sentence which says that p is corrected."""
+    if not names:
+        return ""
+    verb = "are" if names[1:] else "is"
+    return f"The interval is not, so it can exclude zero though {listed(names, most=3)} {verb} inconclusive."
 
 
 def opponent(details: Details) -> str:

@@ -39,6 +39,8 @@ class Idea:
         baseline: The arm to beat. By default the track's own, or else Adam at a constant rate.
         probes: Measurements of the mechanism, made on each seed's chosen model.
         off: The axis values that switch the idea off, for an ablation.
+        parts: An ablation of several parts: each is an axis, with its value when off. The candidate is tuned again
+            without each one, and `report.parts` says what each adds.
         name: What reports call it. By default its file's stem, or its candidate's name.
         description: A line for reports. By default the first of its file's docstring.
         classic: The arms and grids to use under the `classic` protocol.
@@ -58,6 +60,7 @@ class Idea:
     probes: Sequence[Probe] = ()
     off: Mapping[str, Any] | None = None
     _: KW_ONLY
+    parts: Mapping[str, Any] | None = None
     name: str = ""
     description: str = ""
     classic: Classic = field(default_factory=Classic)
@@ -74,8 +77,16 @@ class Idea:
             raise JbenchError(
                 f"off gives each axis its value when off, as in off={{'strength': 0.0}}, not {self.off!r}."
             )
-        if self.off is not None:
-            self.switched_off()
+        if not isinstance(self.parts, Mapping | None) or not all(isinstance(name, str) for name in self.parts or ()):
+            raise JbenchError(
+                f"parts gives each axis its value when off, as in parts={{'momentum': 0.0}}, not {self.parts!r}."
+            )
+        self.switched_off()
+        self.without_each_part()
+
+    def without_each_part(self) -> dict[str, Arm]:
+        """By each part's name, the candidate with only that part off."""
+        return {name: self.candidate.over(**{name: [value]}) for name, value in (self.parts or {}).items()}
 
     def switched_off(self) -> Arm | None:
         """The candidate with the idea off, where the idea says how."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from jbench.errors import JbenchError
+from jbench.errors import JbenchError, Serious
 from jbench.stats import pooling
 from jbench.stats.comparison import check_alpha
 from jbench.stats.pooling import Cell, Condition, label
@@ -13,7 +13,7 @@ from jbench.stats.terms import Contrast, Paired, gain
 from jbench.stats.trends import trends
 from jbench.stats.verdicts import ALPHA, BETTER, MIN_SEEDS, PRACTICAL, UNDECIDED, WORSE, finite
 
-__all__ = ["AcrossTracks", "Cell", "GridVerdict", "Overall", "judge_grid", "label"]
+__all__ = ["AcrossTracks", "Cell", "GridVerdict", "Overall", "judge_each", "judge_grid", "label"]
 
 MIN_TRACKS = MIN_SEEDS
 Answer = tuple[str | None, float]  # A verdict and its corrected p.
@@ -135,6 +135,12 @@ def judge_grid(cells: Mapping[str, Sequence[Cell]], alpha: float = ALPHA) -> Gri
     return GridVerdict(rows, _best(ideas, answers, alpha), warnings)
 
 
+def judge_each(cells: Sequence[Cell], alpha: float = ALPHA) -> list[Answer]:
+    """Each cell's practical verdict and its p, which are corrected so that all the cells share one error rate."""
+    answers = pooling.verdicts([[pooling.condition(cell).term] for cell in cells], alpha)
+    return [(PRACTICAL[verdict], p_value) for verdict, p_value in answers]
+
+
 def _conditions(idea: str, cells: Sequence[Cell]) -> list[Condition]:
     conditions = [pooling.condition(cell) for cell in cells]
     names = [each.name for each in conditions]
@@ -223,7 +229,7 @@ def _hangs_on_weights(row: Overall, conditions: Sequence[Condition]) -> str | No
     plain = float(np.mean([np.mean(gains) for gains in on_track.values()]))
     if (plain > 0) == (row.practical_verdict == "helps"):
         return None
-    return (
+    return Serious(
         f"{row.idea} {row.practical_verdict} overall only because noisy conditions count less. With all tracks "
         f"counting alike it is {100 * abs(plain):.2g}% {'ahead' if plain > 0 else 'behind'}: look at each track."
     )

@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, NamedTuple, cast
@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 from jbench.reporting.rendering.names import distinct
 
@@ -87,6 +88,18 @@ class Plot:
             figure.savefig(file, format=kind, metadata=unstamped)
         return file.getvalue()
 
+    def draw_on(self, axes: Axes | None) -> Axes:
+        """The first panel on a user's axes, in their style. Without any, on a new figure of pyplot's."""
+        if axes is None:
+            from matplotlib import pyplot
+
+            _, axes = pyplot.subplots(figsize=(1.6 * COLUMN, 1.6 * (self.height or 2.15)), layout="constrained")
+        with matplotlib.rc_context({"text.parse_math": False}):
+            self.panels[0](axes)
+            if handles := _legend_handles([axes]):
+                _name_entries(axes.legend(handles.values(), ["x"] * len(handles)), handles)
+        return axes
+
 
 def paged(name: str, caption: str, panels: Sequence[Draw]) -> list[Plot]:
     """As many figures as the panels need, numbered from the second."""
@@ -135,16 +148,24 @@ def _fit_labels(figure: Figure, columns: int) -> None:
             getattr(axes, f"set_{which}label")("" if shared else textwrap.fill(label, own_width))
 
 
-def _legend(figure: Figure) -> int:
-    """One legend for all panels. Returns its rows."""
+def _legend_handles(panels: Sequence[Axes]) -> dict[str, Any]:
     by_name: dict[str, Any] = {}
-    for axes in figure.axes:
+    for axes in panels:
         for line in axes.get_children():
             if label := getattr(line, "legend", None):
                 by_name.setdefault(label, line)
-    if not by_name:
+    return dict(zip(distinct(by_name, 36).values(), by_name.values(), strict=True))
+
+
+def _name_entries(legend: Legend, names: Iterable[str]) -> None:
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)  # Given as a label, a name that starts with an underscore would be left out.
+
+
+def _legend(figure: Figure) -> int:
+    """One legend for all panels. Returns its rows."""
+    if not (handles := _legend_handles(figure.axes)):
         return 0
-    handles = dict(zip(distinct(by_name, 36).values(), by_name.values(), strict=True))
     columns = int(np.clip(50 // (max(map(len, handles)) + 6), 1, 4))
     legend = figure.legend(
         handles.values(),
@@ -157,8 +178,7 @@ def _legend(figure: Figure) -> int:
         labelspacing=0.25,
         borderaxespad=0.1,
     )
-    for text, label in zip(legend.get_texts(), handles, strict=True):
-        text.set_text(label)  # Given as a label, a name that starts with an underscore would be left out.
+    _name_entries(legend, handles)
     return -(-len(handles) // columns)
 
 

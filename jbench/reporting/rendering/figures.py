@@ -258,27 +258,56 @@ def probe_strip(value: ProbeValue, diverged: Sequence[int]) -> Plot:
     return Plot("probe", "", [draw], height=0.8)
 
 
+class Interval(NamedTuple):
+    """A named change in percent. An open marker, where it is not `final`, is from a screen's first round."""
+
+    name: str
+    verdict: str | None
+    middle: float
+    low: float | None
+    high: float | None
+    final: bool = True
+
+
 def screen_forest(rows: Sequence[Mapping[str, Any]]) -> Plot:
-    """Each screened idea's change with its interval. An open marker is from the first round."""
-    short = distinct((row["idea"] for row in rows), 44)
-    marks = {"helps": (BLUE, "o"), "harms": (VERMILION, "s"), "inconclusive": (GREY, "D")}
-    label = f"change from the baseline, % ({'left' if rows[0]['lower_is_better'] else 'right'} is better)"
+    fields = ("idea", "practical_verdict", "delta_pct", "ci_low_pct", "ci_high_pct")
+    lines = [Interval._make([*(row[name] for name in fields), row["round"] == "confirmation"]) for row in rows]
+    return _intervals("screen", "", lines, "change from the baseline", rows[0]["lower_is_better"])
+
+
+def of_parts(details: Details) -> list[Plot]:
+    lines = [
+        Interval(each.part, each.practical_verdict, change, each.effect.ci_low_pct, each.effect.ci_high_pct)
+        for each in details.parts
+        if (change := each.effect.delta_pct) is not None
+    ]
+    caption = (
+        "The whole idea against the idea without each part, with an uncorrected interval. A circle helps, a square "
+        "harms, and a diamond is inconclusive."
+    )
+    return (
+        [_intervals("parts", caption, lines, "change from adding the part", details.lower_is_better)] if lines else []
+    )
+
+
+def _intervals(name: str, caption: str, lines: Sequence[Interval], what: str, lower_is_better: bool) -> Plot:
+    short = distinct((line.name for line in lines), 44)
+    marks = {"helps": (BLUE, "o"), "harms": (VERMILION, "s")}
 
     def draw(axes: Axes) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
-        for y, row in enumerate(rows):
-            colour, marker = marks[row["practical_verdict"]]
-            face = colour if row["round"] == "confirmation" else "white"
-            axes.plot([row["ci_low_pct"], row["ci_high_pct"]], [y, y], color=colour)
-            axes.plot(row["delta_pct"], y, marker, color=colour, markerfacecolor=face, markersize=4)
+        for y, line in enumerate(lines):
+            colour, marker = marks.get(line.verdict or "", (GREY, "D"))
+            axes.plot(np.array([line.low, line.high], float), [y, y], color=colour)
+            axes.plot(line.middle, y, marker, color=colour, markerfacecolor=colour if line.final else "white", ms=4)
             # A name above its line has the figure's whole width, and a stripe ties the two together.
             stripe = "white" if y % 2 else "0.94"
             axes.axhspan(y - 0.7, y + 0.3, color=stripe, linewidth=0, zorder=0)
-            box = {"facecolor": stripe, "edgecolor": "none", "pad": 0.5}
-            name = short[row["idea"]]
-            axes.text(0, y - 0.24, name, transform=axes.get_yaxis_transform(), fontsize=7.5, bbox=box, in_layout=False)
-        drawing.percent_axis(axes, "x", [row["delta_pct"] for row in rows])
+            box, beside = {"facecolor": stripe, "edgecolor": "none", "pad": 0.5}, axes.get_yaxis_transform()
+            axes.text(0, y - 0.24, short[line.name], transform=beside, fontsize=7.5, bbox=box, in_layout=False)
+        drawing.percent_axis(axes, "x", [line.middle for line in lines])
         axes.spines["left"].set_visible(False)
-        axes.set(ylim=(len(rows) - 0.5, -0.8), yticks=[], xlabel=label)
+        axes.set(ylim=(len(lines) - 0.5, -0.8), yticks=[])
+        axes.set_xlabel(f"{what}, % ({'left' if lower_is_better else 'right'} is better)")
 
-    return Plot("screen", "", [draw], height=0.6 + 0.32 * len(rows))
+    return Plot(name, caption, [draw], height=0.6 + 0.32 * len(lines))

@@ -23,7 +23,7 @@ def methods(findings: Findings) -> str:
     else:
         sentences += [*_where(rows, _pairing), *_budgets(rows), *_conditions(rows), *_searches(rows)]
         sentences += _where(rows, _protocol)
-    sentences += [_looks(first), _test(rows), *_pooling(findings), _speedup(rows), _diverged(rows)]
+    sentences += [_looks(first), _test(rows), *_pooling(findings), _speedup(rows), _parts(rows), _diverged(rows)]
     sentences += _where(rows, lambda row: wording.POPULATIONS[row.details.population])
     if findings.serious_warnings:
         weight = "cannot be trusted" if findings.voiding_warnings else "is in doubt"
@@ -189,6 +189,15 @@ def _speedup(rows: Sequence[Row]) -> str:
         "A speed-up is the budget at which the baseline reaches the idea's score, over the idea's budget. It is "
         f"interpolated between complete, separately tuned baseline runs at {multiples[0]:g} to {multiples[-1]:g} times "
         "that budget, and its interval includes the error of interpolating."
+    )
+
+
+def _parts(rows: Sequence[Row]) -> str:
+    if not (names := list(dict.fromkeys(part.part for row in rows for part in row.details.parts))):
+        return ""
+    return (
+        f"In an ablation we switched off {listed(names)}, one at a time, tuned each such arm again, and tested the "
+        "whole idea against it, with p-values corrected for all parts by step-down max-T."
     )
 
 

@@ -1,5 +1,6 @@
 """The pages of a run, a grid and a screen: each one file, with no script and nothing to fetch."""
 
+import base64
 import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -29,7 +30,7 @@ def plots(findings: Findings) -> list[Plot]:
     """All the figures that a report has the data for, the one that carries the result first."""
     found = grid_figures.of_grid(findings)
     if isinstance(findings, SingleFindings):
-        found.append(figures.differences(findings.bench_report))
+        found += [figures.differences(findings.bench_report), *figures.of_parts(findings.bench_report)]
     return found + figures.of_training(findings.rows)
 
 
@@ -63,6 +64,12 @@ def _grid_page(findings: Findings) -> str:
         map=maps.of_grid(findings),
         corrected_word=lambda row: maps.corrected_word(row, overall.get(row.result.idea)),
     )
+
+
+def notebook_cell(text: str, findings: Findings) -> str:
+    """The summary, and the main figure as an image, which a notebook shows even where it trusts no HTML."""
+    image = [(plot, base64.b64encode(plot.render("svg")).decode()) for plot in plots(findings)[:1]]
+    return _PAGES.get_template("notebook.html").render(text=text, figures=image)
 
 
 def screen_page(screen: Mapping[str, Any]) -> str:

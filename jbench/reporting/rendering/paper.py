@@ -1,6 +1,7 @@
 """What a paper needs from a report: vector figures, tables in LaTeX and Markdown, the scores, and the methods."""
 
 from jbench.errors import InvalidExperiment, JbenchError
+from jbench.reporting import frames
 from jbench.reporting.findings import SingleFindings
 from jbench.reporting.folders import slug
 from jbench.reporting.rendering import tables
@@ -42,4 +43,6 @@ def paper_files(report: Report) -> dict[str, str | bytes]:
         files["table.tex"] = tables.grid_latex(findings)
         files["table.md"] = f"{tables.as_markdown(tables.of_grid(findings))}\n{tables.GRID_NOTE}\n"
         files |= {"table.csv": tables.grid_csv(findings), "results.csv": tables.results_csv(findings)}
+    if parts := frames.of_each_row(findings, frames.parts):
+        files["parts.csv"] = tables.as_csv(parts)
     return files | {"scores.csv": tables.as_csv(seeds), "methods.md": markdown(methods(findings)) + "\n"}

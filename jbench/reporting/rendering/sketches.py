@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jbench.reporting import wording
-from jbench.reporting.findings import Details
+from jbench.reporting.findings import ArmRecord, Details, PartRecord
 from jbench.reporting.rendering import figures
 from jbench.spec.axes import is_number
 
@@ -36,6 +36,10 @@ def of_row(details: Details) -> list[Sketch]:
     return [sketch for sketch in (_seeds(details), *_sweeps(details), *_curves(details)) if sketch]
 
 
+def _drawn(details: Details) -> dict[str, ArmRecord]:
+    return {role: arm for role, arm in details.arms.items() if not isinstance(arm, PartRecord)}
+
+
 def _seeds(details: Details) -> Sketch | None:
     if details.comparison.paired:
         differences = list(enumerate(sorted(details.comparison.per_seed_diffs), 1))
@@ -47,8 +51,9 @@ def _seeds(details: Details) -> Sketch | None:
 
 def _sweeps(details: Details) -> Iterator[Sketch | None]:
     score = wording.score(details.baseline.sweep_split, details.metric)
-    for axis in figures.tuned_axes(list(details.arms.values())):
-        best = {role: figures.best_along(arm, axis, details.lower_is_better) for role, arm in details.arms.items()}
+    arms = _drawn(details)
+    for axis in figures.tuned_axes(list(arms.values())):
+        best = {role: figures.best_along(arm, axis, details.lower_is_better) for role, arm in arms.items()}
         values = [value for points in best.values() for value, _ in points]
         caption = f"The best {score} at each {axis} that was tried"
         if all(map(is_number, values)):
@@ -65,7 +70,7 @@ def _sweeps(details: Details) -> Iterator[Sketch | None]:
 
 def _curves(details: Details) -> Iterator[Sketch | None]:
     for field, what in (("validation_curve", wording.score("validation", details.metric)), ("curve", "training loss")):
-        if curves := {role: curve for role, arm in details.arms.items() if (curve := getattr(arm, field))}:
+        if curves := {role: curve for role, arm in _drawn(details).items() if (curve := getattr(arm, field))}:
             series = {
                 role: list(zip(figures.along(curve)[1], curve.median, strict=True)) for role, curve in curves.items()
             }

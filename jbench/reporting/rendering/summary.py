@@ -28,6 +28,10 @@ def summary(findings: Findings, folder: Path | None = None, *, colour: bool = Tr
         shown = _SHOWN_GRID_WARNINGS
         first = terminal.headline(grid_word(findings), findings.verdict, colour)
         tables, fields = _grid_tables(findings), list(_grid_fields(findings))
+    if parts := [part for row in findings.rows for part in row.details.parts]:
+        header, *lines = parts_table(findings.rows)
+        tables.append(terminal.table(header, lines) if len(lines) <= 2 * _MOST_ROWS else "")
+        fields.append(("parts", wording.of_parts(parts) if tables[-1] else "The report has each part's verdict."))
     fields += [("warning", text) for text in _warnings(findings, shown)]
     cost = findings.whole.budget
     if cost.runs_trained or cost.runs_reused:
@@ -135,6 +139,24 @@ def results_table(findings: Findings) -> list[list[str]]:
     return _table(lines)
 
 
+def parts_table(rows: Sequence[Row]) -> list[list[str]]:
+    lines = []
+    for result, details in rows:
+        for part in details.parts:
+            change, interval = wording.effect(part.effect)
+            lines.append(
+                {
+                    "part": part.part,
+                    "of": f"{result.idea} on {result.condition}" if len(rows) > 1 else "",
+                    "verdict": wording.part_verdict(part, result) or "none",
+                    "change": change,
+                    f"{wording.level(part.effect.alpha)} interval": interval,
+                    "p": wording.p_value(part.p_value),
+                }
+            )
+    return _table(lines)
+
+
 def _several_conditions(findings: Findings) -> bool:
     return len({row.result.condition for row in findings.rows}) > 1
 
@@ -196,20 +218,17 @@ def reading(findings: Findings) -> str:
         sentences.append(wording.WEIGHTING)
     if findings.overall[1:]:
         sentences.append(f"The overall p is corrected for {len(findings.overall)} ideas.")
-    if near := [each.idea for each in findings.overall if _lost_to_correction(each)]:
-        verb = "are" if near[1:] else "is"
-        sentences.append(
-            f"The interval is not, so it can exclude zero though {wording.listed(near, 3)} {verb} inconclusive."
-        )
+        sentences.append(wording.lost_to_correction([each.idea for each in findings.overall if _excludes_zero(each)]))
     if cautions.unlike_baselines(findings.rows):
         sentences.append(
             "The baseline's score differs between ideas, since it is searched as each idea is, and a seed that "
             "diverged gets the worst score of its own comparison."
         )
-    return " ".join(sentences)
+    return " ".join(filter(None, sentences))
 
 
-def _lost_to_correction(overall: Overall) -> bool:
+def _excludes_zero(overall: Overall) -> bool:
+    """Whether the interval says more than the verdict does."""
     low, high = overall.ci_low_pct, overall.ci_high_pct
     return overall.practical_verdict == "inconclusive" and low is not None and high is not None and low * high > 0
 
