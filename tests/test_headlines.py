@@ -1,7 +1,6 @@
 """What a grid's words say, on scores whose answer is known."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,7 +63,7 @@ def test_figures_have_the_sign_of_the_tables():
 
 
 def test_a_stored_grid_keeps_its_headline_and_a_false_one_fails():
-    stored = json.loads(Path(DATA / "grid3.json").read_text())
+    stored = json.loads((DATA / "version3/trend.json").read_text())
     assert "The effect grows with budget." in repr(jb.Report(stored)) and not verify(jb.Report(stored)).failures
     false = stored | {"verdict": stored["verdict"].replace("is worse than", "beats")}
     assert [each["field"] for each in verify(jb.Report(false)).failures] == ["verdict"]
