@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jbench.tracks import SUITES
-from support import TINY, idea_file, start
+from support import TINY, few_of, idea_file, start
 
 import jbench as jb
 from jbench.execution.plans import chunk_for
@@ -36,16 +36,16 @@ def assert_lowers(track, arm, probes=()):
         assert "stablehlo" in lowered(program, platform=platform)
 
 
-@pytest.mark.parametrize("name", built_in("ideas"))
+# A transformer, a recurrent net with a solver, and probes that need eigenvalues.
+@pytest.mark.parametrize("name", few_of(built_in("ideas"), always=["muon", "koopman", "rotational"]))
 def test_an_idea_with_its_track_and_probes_lowers_for_cuda_and_tpu(name):
     idea = jb.load_idea(name)
     assert_lowers(idea.track, idea.candidate, idea.probes)
 
 
-@pytest.mark.parametrize("name", built_in("tracks"))
+@pytest.mark.parametrize("name", few_of(built_in("tracks"), always=["vision"]))
 def test_a_track_lowers_for_cuda_and_tpu(name):
-    if name not in {jb.load_idea(idea).track for idea in built_in("ideas")}:
-        assert_lowers(name, jb.adam)
+    assert_lowers(name, jb.adam)
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

@@ -8,12 +8,14 @@ import jsonschema
 import numpy as np
 import pytest
 from scipy import stats
-from support import DATA, ROOT, cli, cli_json, finish, idea_file, start, write
+from support import DATA, ROOT, cli, cli_json, finish, quick_idea, script_idea, start, write
 
 import jbench as jb
 from jbench.reporting import reruns
 from jbench.reporting.audit import Audit
 from jbench.reporting.report import schema
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 @pytest.mark.parametrize("name", ["rotational", "koopman", "contraction"])
@@ -51,7 +53,7 @@ def test_what_is_no_report_is_bad_input(content):
 
 
 def test_a_fresh_report_passes_and_any_tampering_fails():
-    report = jb.benchmark(idea_file(), 8, out="run")
+    report = jb.benchmark(quick_idea(), 8, out="run")
     assert cli_json("verify", "run", "--rerun")["ok"]
     for path, value in [
         (("bench_report", "idea", "per_seed", 2), report.scores("idea")[2] * 1.00001),
@@ -65,7 +67,7 @@ def test_a_fresh_report_passes_and_any_tampering_fails():
             node = node[key]
         node[path[-1]] = value
         assert cli_json("verify", write("changed.json", json.dumps(changed)), code=1)["failures"]
-    idea_file(optimizer="optax.adam(lr, b1=0.1)")
+    quick_idea(optimizer="optax.adam(lr, b1=0.1)")
     assert "rerun idea.per_seed" in cli("verify", "run", "--rerun", code=1).stdout
 
 
@@ -153,7 +155,7 @@ def test_the_released_command_as_users_get_it_repeats_its_scores():
 
 
 def test_an_older_report_of_another_experiment_is_kept():
-    first = cli_json("run", idea_file(), "--seeds", 6)
+    first = cli_json("run", script_idea("idea"), "--seeds", 6)
     first["bench_report"]["reproduce"] |= {"experiment": "of another release", "versions": {"jbench": "0.0"}}
     kept = Path(write("run/report.json", json.dumps(first))).read_bytes()
     cli("run", "idea.py", "--seeds", 6, "--seed", 1, "--out", "run", code=2)

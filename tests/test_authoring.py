@@ -4,9 +4,11 @@ import re
 
 import jax
 import pytest
-from support import cli, cli_json, idea_file, write
+from support import cli, cli_json, quick_idea, write
 
 import jbench as jb
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def script_file(body, baseline="seed + lr"):
@@ -30,7 +32,7 @@ def statuses(checked, status):
 
 
 def test_train_shows_one_run():
-    run = cli_json("train", idea_file(), "--set", "lr=0.05", "--seed", 2)
+    run = cli_json("train", quick_idea(), "--set", "lr=0.05", "--seed", 2)
     assert run["setting"] == {"lr": 0.05} and run["train_curve"][-1] < run["train_curve"][0]
     assert "epoch" in cli("train", "idea.py").stdout
 
@@ -52,7 +54,7 @@ def test_train_shows_one_run_of_a_script_or_its_error():
     ],
 )
 def test_check_finds_an_unsound_idea(recipe, failing):
-    checked = cli_json("check", idea_file(optimizer=recipe, top="import random, jax.numpy as jnp"), code=1)
+    checked = cli_json("check", quick_idea(optimizer=recipe, top="import random, jax.numpy as jnp"), code=1)
     assert statuses(checked, "fail") == [failing]
 
 
@@ -79,7 +81,7 @@ def test_check_finds_an_unsound_script(body, failing, warning):
     ],
 )
 def test_a_slip_in_a_recipe_is_named(recipe, message, monkeypatch):
-    file = idea_file(optimizer=recipe)
+    file = quick_idea(optimizer=recipe)
     detail = cli_json("check", file, code=1)["checks"][0]["detail"]
     assert message in detail and "Traceback" not in detail
     monkeypatch.setenv("JBENCH_TRACEBACK", "1")
@@ -87,7 +89,7 @@ def test_a_slip_in_a_recipe_is_named(recipe, message, monkeypatch):
 
 
 def test_a_range_that_the_recipe_ignores_is_a_warning():
-    file = idea_file(optimizer="optax.adam(0.01), lambda net, x, y: ((y - y.T - (net(x) - net(x).T)) ** 2).mean()")
+    file = quick_idea(optimizer="optax.adam(0.01), lambda net, x, y: ((y - y.T - (net(x) - net(x).T)) ** 2).mean()")
     assert statuses(cli_json("check", file), "warn") == ["tuning"]
     warnings = cli_json("run", file, "--seeds", 6)["warnings"]
     assert [text.split(",")[0] for text in warnings if "every lr gave the same scores" in text] == ["For the idea arm"]

@@ -18,6 +18,8 @@ from jbench.data.notation import read_numbers
 from jbench.data.tables import read_table
 from jbench.spec.track import rows
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 KEY = jax.random.key(0)
 
 

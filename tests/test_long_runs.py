@@ -1,6 +1,7 @@
 """Budgets in steps, batches drawn by step, and runs that advance in segments."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -23,11 +24,15 @@ RUNS = [(RATE, 3), ({"lr": 0.05}, 4)]
 IN_STEPS = replace(TINY, epochs=None, steps=100)
 
 
+def drawn_for(track, key):
+    return jax.device_get(jax.jit(partial(draw, track))(key))
+
+
 def plain_adam(batch_at, steps, seed=3):
     """The test score, and the loss of each step."""
     key = jax.random.key(seed)
-    drawn, optimizer = draw(TINY, key), optax.adam(RATE["lr"])
-    w = loop.Training(TINY, jb.Recipe(TINY.model, optax.identity()), key, drawn).start()
+    drawn, optimizer = drawn_for(TINY, key), optax.adam(RATE["lr"])
+    w = jax.jit(lambda: loop.Training(TINY, jb.Recipe(TINY.model, optax.identity()), key, drawn).start())()
 
     def loss(w, x, y):
         return jnp.mean((TINY.model.apply(w, x) - y) ** 2)
@@ -46,7 +51,7 @@ def plain_adam(batch_at, steps, seed=3):
 
 
 def test_a_budget_in_steps_agrees_with_a_plain_loop_and_has_curves():
-    drawn = jax.tree.map(np.asarray, draw(IN_STEPS, jax.random.key(3)))
+    drawn = drawn_for(IN_STEPS, jax.random.key(3))
     (x, y), chosen = drawn.splits.train, [row[i : i + 16] for row in drawn.order for i in (0, 16, 32)]
     expected, losses = plain_adam(lambda t: (x[chosen[t]], y[chosen[t]]), 100)
     evaluator = JaxEvaluator(IN_STEPS)
@@ -160,7 +165,7 @@ def test_augmentation_gets_a_new_key_each_step_and_the_recipes_follows_the_track
         return jb.Recipe(model, optimizer, augment=lambda key, x, y: (2 * x, y))
 
     key = jax.random.key(3)
-    drawn = jax.tree.map(np.asarray, draw(TINY, key))
+    drawn = drawn_for(TINY, key)
     (x, y), chosen = drawn.splits.train, [row[i : i + 16] for row in drawn.order for i in (0, 16, 32)]
 
     def batch_at(t):

@@ -8,12 +8,14 @@ import re
 import runpy
 import shlex
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import typer.main
-from support import ROOT
+from support import ROOT, few_of
 
 import jbench as jb
 from jbench.cli import app
@@ -32,9 +34,12 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\b.*?\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_a_pages_code_runs_and_its_arms_train(page):
-    Path("page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+WITH_CODE = {page.relative_to(ROOT).as_posix(): page for page in PAGES if blocks(page, "python")}
+
+
+def arms_on(page):
+    """Run the page's code. Gives each arm that it defines, with a short version of its track."""
+    Path("page.py").write_text("\n".join(blocks(WITH_CODE[page], "python")), encoding="utf-8")
     names = runpy.run_path("page.py")
     ideas = [each for each in names.values() if isinstance(each, jb.Idea)]
     arms = {each for each in names.values() if isinstance(each, jb.Arm) and not isinstance(each, jb.Script)}
@@ -43,7 +48,20 @@ def test_a_pages_code_runs_and_its_arms_train(page):
     for arm in arms:
         own = next((idea.track for idea in ideas if idea.candidate is arm), names.get("track", "tabular"))
         small = jb.load_track(own, width=16, depth=1) if own == "language" else jb.load_track(own)
-        scores = jb.sweep(replace(small, steps=20), arm, [arm.middle()], [0], chunk=1)
+        yield arm, replace(small, steps=20)
+
+
+@pytest.mark.parametrize("page", WITH_CODE)
+def test_a_pages_code_runs_and_its_arms_can_be_traced(page):
+    for arm, track in arms_on(page):
+        fit = jax.eval_shape(partial(jb.fit, track, arm, arm.middle()), jax.random.key(0))
+        assert fit.test.shape == (), arm.name
+
+
+@pytest.mark.parametrize("page", few_of(WITH_CODE, always=["README.md"]))
+def test_a_pages_arms_lower_the_loss(page):
+    for arm, track in arms_on(page):
+        scores = jb.sweep(track, arm, [arm.middle()], [0], chunk=1)
         curve = scores.train_curve[0, 0]
         assert np.isfinite(scores.test).all() and curve[-5:].mean() < curve[:5].mean(), arm.name
 

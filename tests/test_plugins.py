@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jbench.ideas import contraction, gated_lift, koopman, rotational, tangent
 from jbench.tracks import dynamics, tabular, tangent_surface
 from scipy.integrate import solve_ivp
 from sklearn.datasets import make_friedman1
-from support import ROOT
+from support import ROOT, few_of
 
 import jbench as jb
 from jbench.execution.sweeps import JaxEvaluator
@@ -36,10 +37,13 @@ TRACED = [
     "contraction:digits",
     "gated_lift:differences",
     "gated_lift:closure",
+    "gated_lift:selective",
     "koopman:matched",
     "koopman:rollout",
     "koopman:digits",
+    "rotational:arnoldi",
     "rotational:vision",
+    "tangent:equivariant",
     "tangent:flop_matched",
 ]
 
@@ -66,7 +70,8 @@ def test_a_plug_in_uses_the_public_api_alone(path):
     assert {alias.name for node in imports for alias in node.names} <= set(jb.__all__)
 
 
-@pytest.mark.parametrize("name", TRACKS)
+# The ideas below train on the others.
+@pytest.mark.parametrize("name", few_of(TRACKS, always=["mnist1d", "tabular", "vision"]))
 def test_a_track_can_be_learned_and_leaves_room(name):
     evaluator, run = JaxEvaluator(jb.load_track(name), jb.Plan(chunk=1)), [({"lr": 0.02}, 0), ({"lr": 0.01}, 1)]
     score, constant = evaluator.evaluate(jb.adam, run).test.mean(), evaluator.constant(jb.adam, run).mean()
@@ -81,7 +86,7 @@ def test_a_track_can_be_learned_and_leaves_room(name):
 def test_a_tracks_sizes_noise_and_metric_can_be_set(name):
     metric = "mae" if jb.load_track(name).lower_is_better else "cross_entropy"
     quiet, noisy = (jb.load_track(f"{name}:n_train=30,n_test=10", noise=noise, metric=metric) for noise in (0, 0.5))
-    splits = [jax.jit(track.data)(KEY) for track in (quiet, noisy)]
+    splits = jax.device_get(jax.jit(lambda key: [quiet.data(key), noisy.data(key)])(KEY))
     assert [len(y) for _, y in splits[0]] == [30, 10, 10] and noisy.metric_name in ("absolute error", "cross entropy")
     assert any((a != b).any() for a, b in zip(splits[0].train, splits[1].train, strict=True))
 
@@ -111,13 +116,13 @@ def test_the_pendulum_agrees_with_scipy_and_copying_does_not_solve_it():
 
     expected = solve_ivp(slope, (0, 16 * dynamics.DT), [2.0, 1.0], rtol=1e-10, atol=1e-10).y[:, -1]
     np.testing.assert_allclose(dynamics.trajectory(jnp.array([2.0, 1.0]), jnp.full(16, 0.7))[-1], expected, atol=1e-4)
-    x, y = dynamics.track.data(KEY).test
+    x, y = jax.device_get(jax.jit(dynamics.track.data)(KEY).test)
     assert np.mean((x[:, -1, :2] - y) ** 2) > 20 * 1.5e-3
 
 
 def test_the_true_dynamics_roll_out_to_the_target():
     track = jb.load_track("dynamics:metric=rollout")
-    x, y = track.data(KEY).test
+    x, y = jax.device_get(jax.jit(track.data)(KEY).test)
     assert not x[:, 16:, :2].any()
     np.testing.assert_allclose(
         track.predict(lambda w: jax.vmap(dynamics.advance)(w[:, -1, :2], w[:, -1, 2]), x), y, atol=1e-3
@@ -126,10 +131,10 @@ def test_the_true_dynamics_roll_out_to_the_target():
 
 @pytest.mark.parametrize("surface", tangent_surface.SURFACES)
 def test_patches_lie_on_the_surface_and_targets_are_tangent(surface):
-    x, y = jax.jit(jb.load_track("tangent_surface", surface=surface).data)(KEY).train
+    x, y = jax.device_get(jax.jit(jb.load_track("tangent_surface", surface=surface).data)(KEY).train)
     assert np.abs(np.sum(x[:, 0, 3:6] * y, -1)).max() < 1e-5 < np.abs(y).mean()
     f = tangent_surface.SURFACES[surface]
-    assert abs(f(tangent_surface.settle(f, jnp.array([0.9, 0.7, 0.6]))[0])) < 1e-5
+    assert abs(jax.jit(lambda point: f(tangent_surface.settle(f, point)[0]))(np.float32([0.9, 0.7, 0.6]))) < 1e-5
 
 
 def confirmed(name, lr=0.01, **axes):
@@ -144,14 +149,15 @@ def confirmed(name, lr=0.01, **axes):
     ]
 
 
-@pytest.mark.parametrize(
-    "name", ["koopman", "contraction", "tangent", "tangent:equivariant", "gated_lift:selective", "gated_lift"]
-)
+MAIN = ["koopman", "contraction", "tangent", "gated_lift"]
+
+
+@pytest.mark.parametrize("name", few_of([*MAIN, "tangent:equivariant", "gated_lift:selective"], always=MAIN))
 def test_an_ideas_predictions_hold(name):
     assert confirmed(name) == [True, True]
 
 
-@pytest.mark.parametrize("name", ["rotational", "rotational:arnoldi"])
+@pytest.mark.parametrize("name", few_of(["rotational", "rotational:arnoldi"], always=["rotational"]))
 def test_the_rotations_signature_holds(name):
     assert confirmed(name, lr=0.003)[0]
 
@@ -184,14 +190,16 @@ def test_a_quadratic_proxy_and_a_shut_gate_are_not_confirmed(monkeypatch):
 
 def test_the_rotated_flow_has_complex_eigenvalues_in_a_round_bowl():
     flow = rotational.field(lambda w: w @ w / 2, jnp.zeros(3), 0.6, jnp.array([0.0, 1, 0]))
-    assert np.abs(jb.probes.ritz_values(flow, jnp.array([1.0, 0, 0]), KEY).imag).max() == pytest.approx(0.6, rel=1e-3)
+    values = jax.jit(lambda w: jb.probes.ritz_values(flow, w, KEY))(np.float32([1, 0, 0]))
+    assert np.abs(values.imag).max() == pytest.approx(0.6, rel=1e-3)
 
 
 @pytest.mark.parametrize(("lr", "kept"), [(0.1, True), (1.99, False)])
 def test_the_controller_shrinks_alpha_only_where_the_step_is_unstable(lr, kept):
     optimizer, w = rotational.controlled(lr, 0.6, bound=1.0), jnp.array([1.0, 0, 0])
     state = optimizer.init(w)._replace(inner=rotational.RotationState(jnp.array([0.0, 1, 0]), jnp.zeros(3)))
-    assert optimizer.update(w, state, w, value_fn=lambda w: w @ w / 2)[1].alpha == pytest.approx(0.6 if kept else 0.3)
+    update = jax.jit(partial(optimizer.update, value_fn=lambda w: w @ w / 2))
+    assert update(w, state, w)[1].alpha == pytest.approx(0.6 if kept else 0.3)
 
 
 def test_the_transformations_agree_with_numpy_outside_the_engine():
@@ -202,12 +210,14 @@ def test_the_transformations_agree_with_numpy_outside_the_engine():
         rng.normal(size=(9, 2)),
         rng.random((9, 1)),
     )
-    g, eye = np.asarray(koopman.lifted(matrix, 4)), np.eye(20)
+    g, eye = np.asarray(jax.jit(lambda a: koopman.lifted(a, 4))(matrix)), np.eye(20)
     np.testing.assert_allclose(g, -g.T)
-    np.testing.assert_allclose(koopman.cayley(g, 0.5, 4), np.linalg.solve(eye - g / 4, eye + g / 4), atol=1e-5)
-    assert contraction.spectral_gain(jnp.asarray(matrix)) == pytest.approx(np.linalg.norm(matrix, 2), rel=1e-4)
+    cayley = jax.jit(lambda g: koopman.cayley(g, 0.5, 4))(g)
+    np.testing.assert_allclose(cayley, np.linalg.solve(eye - g / 4, eye + g / 4), atol=1e-5)
+    assert jax.jit(contraction.spectral_gain)(matrix) == pytest.approx(np.linalg.norm(matrix, 2), rel=1e-4)
     expected = np.linalg.lstsq(offsets * weights**0.5, values * weights**0.5)[0]
-    np.testing.assert_allclose(tangent.least_squares_jacobian(offsets, values, weights, 0), expected, atol=1e-4)
+    found = jax.jit(tangent.least_squares_jacobian)(offsets, values, weights, 0)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
     optimizer, w = optax.chain(rotational.rotate(0.5), optax.sgd(1.0)), jnp.zeros(2)
     state = optimizer.update(jnp.array([1.0, 1]), optimizer.init(w))[1]
     np.testing.assert_allclose(optimizer.update(jnp.array([2.0, 0]), state)[0], [-2, -1])

@@ -29,12 +29,12 @@ def test_jacobian_spectrum_and_rayleigh_quotient():
 
 @pytest.mark.parametrize(("f", "radius"), [(spiral, 1.1), (lambda x: 2 * x, 2), (lambda x: 0 * x, 0)])
 def test_arnoldi_where_the_krylov_space_closes(f, radius):
-    assert probes.spectral_radius(f, ONES, KEY) == pytest.approx(radius, rel=1e-5)
+    assert jax.jit(lambda x: probes.spectral_radius(f, x, KEY))(ONES) == pytest.approx(radius, rel=1e-5)
 
 
 def test_arnoldi_and_sharpness_agree_with_the_full_matrices_of_a_small_model():
     model, x = jb.models.MLP(hidden=(12,), activation=jnp.tanh), jax.random.normal(KEY, (30, 4))
-    w = model.init(KEY, x)
+    w = jax.jit(model.init)(KEY, x)
 
     def loss(w):
         return jnp.mean((model.apply(w, x) - jnp.sin(x[:, :1])) ** 2)
@@ -53,8 +53,10 @@ def test_arnoldi_and_sharpness_agree_with_the_full_matrices_of_a_small_model():
 
 
 def test_arnoldi_needs_no_matrix():
-    gains = jnp.linspace(0, 1, 200_000).at[7].set(-3)
-    assert probes.spectral_radius(lambda x: gains * x, gains, KEY, 12) == pytest.approx(3, rel=1e-3)
+    gains = np.linspace(0, 1, 200_000, dtype=np.float32)
+    gains[7] = -3
+    radius = jax.jit(lambda gains: probes.spectral_radius(lambda x: gains * x, gains, KEY, 12))(gains)
+    assert radius == pytest.approx(3, rel=1e-3)
 
 
 def test_norm_ratio_and_scaling_exponent():
@@ -84,7 +86,8 @@ def test_the_fluctuation_response_residual_of_a_noisy_quadratic(lr, heat):
 
     covariance = linalg.solve_discrete_lyapunov(np.eye(2) - lr * mobility @ hessian, 2 * lr * heat * np.eye(2))
     expected = linalg.norm(covariance - linalg.inv(hessian)) / linalg.norm(linalg.inv(hessian))
-    assert probes.fluctuation_response(step, jnp.zeros(2), KEY, 1.0, 400_000) == pytest.approx(expected, abs=0.04)
+    residual = jax.jit(lambda key: probes.fluctuation_response(step, jnp.zeros(2), key, 1.0, 400_000))(KEY)
+    assert residual == pytest.approx(expected, abs=0.04)
 
 
 def test_the_eigenvalues_that_a_tpu_computes_agree_with_lapack():

@@ -4,15 +4,14 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import jsonschema
 import numpy as np
 import optax
 import pytest
-from support import LR, TINY, capped, data, scores
+from learners import BASELINE, ONE, learner
+from support import LR, TINY, assert_fits_the_schema, capped, data, scores
 
 import jbench as jb
 from jbench.experiment.entries import arms_of
-from jbench.reporting.report import schema
 from jbench.reporting.verification import verify
 from jbench.training.loop import Stream
 
@@ -21,14 +20,9 @@ def run(candidate, *arguments, track=TINY, baseline=None, probes=(), off=None, *
     """Every report made here must also be strict JSON, fit the schema, and pass its own audit."""
     report = jb.benchmark(jb.Idea(track, candidate, baseline, probes, off), *arguments, **options)
     saved = jb.Report(json.loads(report.to_json()))
-    jsonschema.validate(dict(saved), schema())
+    assert_fits_the_schema(saved)
     assert not verify(saved).failures
     return report
-
-
-@jb.arm(lr=jb.log_range(1e-4, 1e-1))
-def reseeded(model, lr):
-    return jb.Recipe(model, optax.adam(lr), reseed=1)
 
 
 CRIPPLED = capped.over(ceiling=[0.01])
@@ -99,11 +93,14 @@ def test_an_idea_that_always_diverges_harms_and_confirms_nothing():
 
 
 def test_auto_stops_when_clear_and_its_interval_follows_its_threshold():
-    clear, unclear = run(CRIPPLED, "auto"), run(reseeded, "auto")
+    def against_baseline(arm, **options):
+        return run(arm, "auto", track=ONE, baseline=BASELINE, cache=False, **options)
+
+    clear, unclear = against_baseline(learner("slow", saving=0.5)), against_baseline(learner("same"))
     assert (clear.comparison["n_pairs"], clear.comparison["alpha"], clear.practical_verdict) == (8, 0.008, "harms")
     assert [look["seeds"] for look in unclear.bench_report["looks"]] == [8, 16, 32, 64]
     assert unclear.comparison["ci_low"] == jb.compare(*scores(unclear), alpha=0.025).ci_low
-    early = run(reseeded, "auto", margin=90).comparison
+    early = against_baseline(learner("same"), margin=90).comparison
     assert early["n_pairs"] < 64 and early["margin"]["status"] == "ruled out"
 
 

@@ -14,7 +14,7 @@ import optax
 import pytest
 from learners import BASELINE, ONE, TWO, learner
 from matplotlib.figure import Figure
-from support import DATA, LR, TINY, cli, cli_json
+from support import DATA, LINE, LR, TINY, cli, cli_json
 
 import jbench as jb
 from jbench.reporting.cautions import unequal_axes
@@ -155,7 +155,7 @@ def test_long_units_are_wrapped_in_latex(grid):
 
 def test_a_grid_of_budgets_states_its_training_once_and_what_the_idea_inherits():
     grid = jb.benchmark(
-        "optax:lion", 6, track=replace(TINY, baseline=jb.adamw), over={"budget": [1, 2]}, protocol="lean"
+        "optax:lion", 6, track=replace(LINE, baseline=jb.adamw), over={"budget": [1, 2]}, protocol="lean"
     )
     text = methods(grid.findings)
     assert text.lower().count("each run trained") == 1 and "for 6 epochs or 12 epochs at" in text

@@ -1,6 +1,7 @@
 """One run, against plain loops written from flax's and optax's documentation."""
 
 from dataclasses import replace
+from functools import cache
 
 import flax.linen as nn
 import jax
@@ -26,12 +27,18 @@ def one(make, track=TINY, lr=0.01):
     return jb.sweep(track, arm_of(make), [{"lr": lr}], [3]).test[0, 0]
 
 
-def seed(model=TINY.model, track=TINY):
+@cache
+def seed(model=TINY.model):
     """The seed's test split, batches and initial variables."""
-    drawn = draw(track, KEY)
+
+    def draw_and_start(key):
+        drawn = draw(TINY, key)
+        return drawn, loop.Training(TINY, jb.Recipe(model, optax.identity()), key, drawn).start()
+
+    drawn, variables = jax.device_get(jax.jit(draw_and_start)(KEY))
     x, y = drawn.splits.train
     batches = [(x[row[i : i + 16]], y[row[i : i + 16]]) for row in drawn.order for i in range(0, len(row), 16)]
-    return drawn.splits.test, batches, loop.Training(track, jb.Recipe(model, optax.identity()), KEY, drawn).start()
+    return drawn.splits.test, batches, variables
 
 
 def mse(variables, x, y, model=TINY.model, **flags):
@@ -42,7 +49,7 @@ def plain_loop(
     optimizer, extras=lambda *_: {}, final=lambda state, w: w, penalty=lambda w: 0, model=TINY.model, rel=2e-3
 ):
     test, batches, w = seed(model)
-    state = optimizer.init(w)
+    state = jax.jit(optimizer.init)(w)
 
     @jax.jit
     def step(w, state, x, y):
@@ -55,14 +62,18 @@ def plain_loop(
 
     for batch in batches:
         w, state = step(w, state, *batch)
-    return pytest.approx(float(mse(final(state, w), *test, model)), rel=rel)
+    return pytest.approx(float(jax.jit(lambda state, w: mse(final(state, w), *test, model))(state, w)), rel=rel)
 
 
-def test_a_vmapped_run_and_fit_agree_with_a_plain_loop():
-    expected = plain_loop(optax.adam(0.01))
-    assert jb.sweep(TINY, jb.adam, [{"lr": 0.1}, {"lr": 0.01}], [9, 3]).test[1, 1] == expected
+@pytest.fixture(scope="module")
+def plain_adam():
+    return plain_loop(optax.adam(0.01))
+
+
+def test_a_vmapped_run_and_fit_agree_with_a_plain_loop(plain_adam):
+    assert jb.sweep(TINY, jb.adam, [{"lr": 0.1}, {"lr": 0.01}], [9, 3]).test[1, 1] == plain_adam
     fit = jb.fit(TINY, jb.adam, {"lr": 0.01}, KEY)
-    assert fit.test == expected
+    assert fit.test == plain_adam
     assert fit.train_curve.shape == (6,) and fit.validation_curve[-1] == pytest.approx(float(fit.validation))
 
 
@@ -116,9 +127,8 @@ def test_an_optimizers_noise_differs_between_seeds():
     noise_only = arm_of(
         lambda model, lr: jb.Recipe(model, optax.chain(optax.scale(0.0), optax.add_noise(lr, 0, key=0)))
     )
-    kernels = jax.vmap(lambda key: jb.fit(TINY, noise_only, {"lr": 1e6}, key).params["Dense_0"]["kernel"])(
-        jax.random.split(KEY)
-    )
+    kernel = jax.vmap(lambda key: jb.fit(TINY, noise_only, {"lr": 1e6}, key).params["Dense_0"]["kernel"])
+    kernels = jax.jit(kernel)(jax.random.split(KEY))
     assert abs(np.corrcoef(kernels.reshape(2, -1))[0, 1]) < 0.6
 
 
@@ -176,7 +186,8 @@ def test_batchnorm_and_dropout_agree_with_a_one_seed_loop(model, mode):
 
     for t, batch in enumerate(batches):
         w, stats, state = step(w, stats, state, t, *batch)
-    expected = mse({"params": w, "batch_stats": stats}, *test, model=model, rngs={"default": KEY}, **mode(False))
+    score = jax.jit(lambda variables: mse(variables, *test, model=model, rngs={"default": KEY}, **mode(False)))
+    expected = score({"params": w, "batch_stats": stats})
     assert one(lambda _, lr: jb.Recipe(model, optax.adam(lr))) == pytest.approx(float(expected), rel=1e-3)
 
 
@@ -239,13 +250,14 @@ def test_pytrees_attention_and_all_that_a_penalty_can_use():
         return jnp.mean(slope**2) + jnp.mean(net.sown(x)["losses"]["h"][0] ** 2)
 
     track = replace(TINY, data=trees, model=Attending(), loss=lambda p, y: jb.losses.squared_error(p["y"], y["y"]))
+    track = replace(track, batch_size=20, epochs=9)  # With no smaller last batch, the step is compiled once.
     arm = jb.arm(weight=[0.0])(lambda m, weight: jb.Recipe(m, optax.adam(0.1), lambda *a: weight * penalty(*a)))
     free, held = jb.sweep(track, arm, [{"weight": 0.0}, {"weight": 30.0}], [0], chunk=1).test[:, 0]
     assert free < 0.3 < held
 
 
 def test_a_hyper_gradient_agrees_with_a_difference_quotient():
-    smooth = replace(TINY, model=jb.models.MLP(hidden=(8,), activation=jnp.tanh))
+    smooth = replace(TINY, batch_size=20, model=jb.models.MLP(hidden=(8,), activation=jnp.tanh))
     sgd = arm_of(lambda model, lr: jb.Recipe(model, optax.sgd(lr)))
     score = jax.jit(jax.value_and_grad(lambda lr: jb.fit(smooth, sgd, {"lr": lr}, KEY).validation))
     assert score(0.02)[1] == pytest.approx(float(score(0.0201)[0] - score(0.0199)[0]) / 2e-4, rel=1e-2)
@@ -273,21 +285,17 @@ def test_a_loss_that_would_be_silently_wrong_is_refused(outputs, target, loss):
 
 
 @pytest.mark.parametrize("loss", [jb.losses.squared_error, lambda p, y: (p[:, 0] - y) ** 2])
-def test_a_loss_that_handles_the_shapes_is_right(loss):
-    assert jb.fit(replace(TINY, data=reshaped(()), loss=loss), jb.adam, {"lr": 0.01}, KEY).test == plain_loop(
-        optax.adam(0.01)
-    )
+def test_a_loss_that_handles_the_shapes_is_right(loss, plain_adam):
+    assert jb.fit(replace(TINY, data=reshaped(()), loss=loss), jb.adam, {"lr": 0.01}, KEY).test == plain_adam
 
 
-def test_an_axis_that_cannot_be_traced_names_static():
+def test_an_axis_that_cannot_be_traced_names_static(plain_adam):
     def build(model, lr, rate):
         return jb.Recipe(model, optax.adam(lr) if rate > 0.1 else optax.sgd(lr))
 
     with pytest.raises(jb.JbenchError, match=r"rate=jbench\.static"):
         jb.sweep(TINY, jb.arm(lr=LR, rate=[0.5])(build), [{"lr": 0.01}], [3])
-    assert jb.sweep(TINY, jb.arm(lr=LR, rate=jb.static([0.5]))(build), [{"lr": 0.01}], [3]).test[0, 0] == plain_loop(
-        optax.adam(0.01)
-    )
+    assert jb.sweep(TINY, jb.arm(lr=LR, rate=jb.static([0.5]))(build), [{"lr": 0.01}], [3]).test[0, 0] == plain_adam
 
 
 def test_losses_agree_with_optax_and_a_nan_hides_behind_no_accuracy():
