@@ -82,7 +82,7 @@ class Table:
         import pandas as pd
 
         file = self._checked_file()
-        read = partial(pd.read_excel, engine="openpyxl") if file.suffix == ".xlsx" else pd.read_csv
+        read = partial(pd.read_excel, engine="calamine") if file.suffix == ".xlsx" else pd.read_csv
         frame = read(file, **self.read)
         inputs, targets = frame.drop(columns=[self.target, *self.drop]), frame[self.target].to_numpy()
         # A repeated row would be trained on and then tested on, so only its first copy is used.
