@@ -1,8 +1,10 @@
 """Text and token files, as three streams of tokens that share no document."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,12 @@ _ALIGNMENT = 64  # JAX reads a mapped array in place only if it starts at a mult
 _HEADER_BYTES = 1024
 # llm.c's magic numbers, each with its version and the type of its tokens.
 _LLM_C = {20240520: (1, "<u2"), 20240801: (7, "<u4")}
-_HELD_OUT = re.compile(r"(?<![a-z])(?:(?P<validation>val|valid|validation|dev)|(?P<test>test))(?![a-z])")
+# A name such as `train_val` is held out, so those words come first.
+_SPLITS = {
+    "validation": "val|valid|validation|dev|eval(uation)?|h[eo]ld[-_]?out",
+    "test": "test(ing)?",
+    "train": "train(ing)?",
+}
 
 Tokens = NDArray[Any]
 
@@ -87,22 +94,32 @@ def _files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
 
 
 def _by_name(files: Sequence[Path]) -> tuple[list[Path], list[Path], list[Path]] | None:
-    """The files of each split, where their names say it: some hold `train`, and some `val` or `test`."""
+    """The files of each split, where their names or their folders' say it: `train`, and `val` or `test`."""
     splits: dict[str | None, list[Path]] = {"train": [], "validation": [], "test": [], None: []}
+    shared = os.path.commonpath([path.parent for path in files])
     for path in files:
-        name = path.stem.lower()
-        if held := _HELD_OUT.search(name):
-            splits[held.lastgroup].append(path)
-        else:
-            splits["train" if re.search(r"(?<![a-z])train(ing)?(?![a-z])", name) else None].append(path)
+        splits[_split_of(path.relative_to(shared))].append(path)
+    # A document may be about a test, but a shard of that name is held out from the others.
+    if not splits["train"] and files[0].suffix.lower() == TOKEN_SUFFIX:
+        splits["train"], splits[None] = splits[None], []
     if not (splits["train"] and (splits["validation"] or splits["test"])):
         return None
     if splits[None]:
         raise JbenchError(
-            f"{splits['train'][0].name} and others name their split, and {splits[None][0].name} does not. "
-            "Move it out of the folder, or put train, val or test in its name."
+            f"{splits['train'][0].relative_to(shared)} and others name their split, and {splits[None][0].name} does "
+            "not. Move it out of the folder, or put train, val or test in its name."
         )
     return splits["train"], splits["validation"], splits["test"]
+
+
+def _split_of(path: Path) -> str | None:
+    """A part of the path that is just a split's name decides, or else the first part that holds one."""
+    parts = [part.lower() for part in (*path.parent.parts, path.stem)]
+    for pattern, order in (("{}", parts[::-1]), ("(.*[^a-z])?({})(set|data)?([^a-z].*)?", parts)):
+        for part, split in product(order, _SPLITS):
+            if re.fullmatch(pattern.format(_SPLITS[split]), part):
+                return split
+    return None
 
 
 def _cut(stream: Any) -> list[Any]:
@@ -177,6 +194,9 @@ def _of_token_files(files: Sequence[Path]) -> Corpus:
         raise JbenchError(
             f"There are {total:,} tokens, and the limit is {MAX_TOKENS:,}. Use fewer files, or the start of one."
         )
+    by_width = {tokens.itemsize: path.name for path, tokens in mapped.items()}
+    if 1 in by_width and len(by_width) > 1:
+        raise JbenchError(f"{by_width[1]} looks like uint8, and {by_width[max(by_width)]} does not. Save both alike.")
     if named := _by_name(files):
         train, validation, test = ([mapped[path] for path in split] for split in named)
         if not (validation and test):
@@ -188,21 +208,20 @@ def _of_token_files(files: Sequence[Path]) -> Corpus:
     vocabulary = max(int(tokens.max()) for tokens in mapped.values()) + 1
     if vocabulary > MAX_VOCABULARY:
         raise JbenchError(f"The largest token is {vocabulary - 1:,}, and the limit is {MAX_VOCABULARY - 1:,}.")
-    read = f"Read {len(files)} token file(s), whose largest token is {vocabulary - 1:,}."
+    read = f"Read {len(files)} token file(s) of uint{8 * max(by_width)}, whose largest token is {vocabulary - 1:,}."
     return Corpus(train, validation, test, vocabulary, [read, _split_note((train, validation, test), how)])
 
 
 def _mapped(path: Path) -> Tokens:
-    """An llm.c shard, or nanoGPT's bare uint16."""
+    """An llm.c shard, or bare tokens: nanoGPT's uint16, or uint8."""
     with path.open("rb") as file:
-        head = file.read(1 << 16)
+        head = file.read(1 << 20)
     size = path.stat().st_size
     if size < _HEADER_BYTES:
         raise JbenchError(f"{path.name} has {size:,} bytes, which is too few to learn from.")
     magic, version, count = np.frombuffer(head, "<i4", 3).tolist()
     if magic not in _LLM_C:
-        _check_bare(path, head, size)
-        return np.asarray(np.memmap(path, "<u2", "r"))
+        return np.asarray(np.memmap(path, _bare_type(path, head, size), "r"))
     known_version, dtype = _LLM_C[magic]
     if version != known_version:
         raise JbenchError(f"{path.name} is an llm.c file of version {version}. Only {known_version} can be read.")
@@ -212,22 +231,33 @@ def _mapped(path: Path) -> Tokens:
     return np.asarray(np.memmap(path, dtype, "r", _HEADER_BYTES))
 
 
-def _check_bare(path: Path, head: bytes, size: int) -> None:
-    """Any bytes can be read as uint16, so refuse those that are plainly something else."""
+def _bare_type(path: Path, head: bytes, size: int) -> str:
+    """Any bytes can be read as tokens, so refuse those that are plainly something else."""
     tokens = np.frombuffer(head, "<u2", len(head) // 2)
+    low, high = tokens % 256, tokens // 256
     if head.startswith((b"PK\x03\x04", b"\x93NUMPY", b"\x1f\x8b\x08", b"\x80\x02\x8a\x0a", b"MMIDIDX")):
         found = "an archive, an index or a saved array"
     elif not tokens[8 : _HEADER_BYTES // 2].any():
         found = "a file with a header of another kind"
-    elif tokens[1::2].max() < 4 <= tokens[::2].max():
+    elif tokens[1::2].max() <= min(tokens[::2].max() // 16, MAX_VOCABULARY >> 16):
         found = "tokens of 32 or 64 bits"
     elif not re.search(rb"[\x00-\x08\x0e-\x1f]", head):
         found = "text"
+    elif _are_alike(low[low != high], high[low != high]):  # Padding is alike in both bytes, whatever its type.
+        return "u1"
     elif size % 2:
         found = "a file that was cut short, as its size is odd"
+    elif not low.any() or low.max() < 250 < high.max():
+        found = "big-endian tokens"
     else:
-        return
+        return "<u2"
     raise JbenchError(
         f"{path.name} looks like {found}. A {TOKEN_SUFFIX} file is an llm.c shard, or nanoGPT's bare uint16, which "
         "tokens.astype(numpy.uint16).tofile(path) writes. Text goes in a .txt file."
     )
+
+
+def _are_alike(even: Tokens, odd: Tokens) -> bool:
+    """Whether bytes are spread alike at even and odd places, and not just evenly. A uint16's two bytes never are."""
+    first, second = (np.bincount(each, minlength=256) for each in (even, odd))
+    return bool(np.abs(first - second).sum() < np.abs(first + second - len(even) / 128).sum() / 4)

@@ -1,6 +1,7 @@
-"""The IDX format, in which MNIST and its relatives come: one array a file, perhaps gzipped."""
+"""The IDX format, in which MNIST and its relatives come: one array a file, perhaps compressed."""
 
 import gzip
+import lzma
 import math
 import re
 import zlib
@@ -17,10 +18,11 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 # Such as train-images-idx3-ubyte.gz, t10k-labels.idx1-ubyte and emnist-digits-test-images-idx3-ubyte.
 _NAME = re.compile(
     r"(?P<set>.*?)(?P<split>train|t10k|test|val|valid|validation)?[-_.]?(?P<role>images|labels)"
-    r"[-_.]idx\d?([-_.]\w+?)?(\.gz)?",
+    r"[-_.]idx\d?([-_.]\w+?)?(\.[gx]z)?",
     re.IGNORECASE,
 )
-_ANY_NAME = re.compile(r".*[-_.]idx\d([-_.](u?byte|short|int|float|double))?(\.gz)?|.*\.idx(\.gz)?", re.IGNORECASE)
+_ANY_NAME = re.compile(r".*[-_.]idx\d([-_.](u?byte|short|int|float|double))?(\.[gx]z)?|.*\.idx(\.gz)?", re.IGNORECASE)
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"\xfd7": lzma.open}
 _SPLITS = {"": "train", "t10k": "test", "valid": "val", "validation": "val"}
 
 
@@ -54,15 +56,18 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
                 raise JbenchError(
                     f"{files[split, other].name} has no file of {role} beside it. Put both in one folder."
                 )
-            arrays[f"{letter}_{split}" if len(splits) > 1 else letter] = read_array(files[split, role])
+            array = read_array(files[split, role])
+            if role == "labels" and array.dtype == np.int32 and array.shape[1:] == (8,):
+                array = array[:, 0]  # QMNIST's other seven columns say who wrote the digit, and where.
+            arrays[f"{letter}_{split}" if len(splits) > 1 else letter] = array
     return arrays
 
 
 def read_array(path: Path) -> NDArray[Any]:
-    """The array in one file. Gzip is told by the contents, since browsers unpack a download and keep its name."""
+    """The array in one file. Packing is told by the contents, since browsers unpack a download and keep its name."""
     try:
         with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            stream = _UNPACKERS.get(file.peek(2)[:2], lambda plain: plain)(file)
             magic = stream.read(4)
             if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not 1 <= magic[3] <= 4:
                 raise JbenchError(f"{path.name} does not begin as an IDX file of 1 to 4 axes does. Copy it again.")
@@ -72,7 +77,7 @@ def read_array(path: Path) -> NDArray[Any]:
             if not 0 < size <= MAX_BYTES:
                 raise JbenchError(f"{path.name} declares {size:,} bytes. A data file has from 1 byte to 1 GiB.")
             contents = stream.read(size + 1)
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise JbenchError(f"{path.name} cannot be read: {error}. Copy it again.") from error
     if len(contents) != size:
         found = "less" if len(contents) < size else "more"
@@ -88,4 +93,4 @@ def _named_files(folder: Path) -> dict[Path, tuple[str, str, str]]:
         if (match := _NAME.fullmatch(file.name)) and file.is_file() and not file.name.startswith("."):
             split = (match["split"] or "").lower()
             named[file] = match["set"].lower(), _SPLITS.get(split, split), match["role"].lower()
-    return named
+    return named or (_named_files(folder / "raw") if (folder / "raw").is_dir() else {})  # As torchvision lays it out.
