@@ -31,7 +31,7 @@ def test_every_package_that_is_imported_is_declared():
         *project["dependencies"],
         *(each for extra in project["optional-dependencies"].values() for each in extra),
     ]
-    declared = {re.match(r"[\w-]+", each)[0].lower().replace("-", "_") for each in wanted} | {"sklearn"}
+    declared = {re.match(r"[\w-]+", each)[0].lower().replace("-", "_") for each in wanted} | {"sklearn", "yaml"}
     paths = [path for folder in ("jbench", "ideas", "tracks") for path in (ROOT / folder).rglob("*.py")]
     used = {name.partition(".")[0] for path in paths for name in imported(path)}
     assert used - sys.stdlib_module_names - declared == {"jbench"}
@@ -58,7 +58,7 @@ import jbench.reporting.verification, jbench.reporting.rendering.methods
 assert not {"typer", "jbench.legacy"} & (set(sys.modules) )
 assert before.items() <= jax.config.values.items() and not {"matplotlib", "pandas", "sklearn"} & set(sys.modules)
 jb.load_idea("muon"), jb.load_track("language")
-assert not {"clevercsv", "openpyxl", "pandas", "pooch", "pyarrow"} & set(sys.modules)
+assert not {"clevercsv", "pandas", "pooch", "pyarrow", "python_calamine"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     subprocess.run([sys.executable, "-c", "import sys, jbench.cli; assert 'numpy' not in sys.modules"], check=True)

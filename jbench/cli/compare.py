@@ -15,7 +15,7 @@ from jbench.cli.shell import Result, command, option
 @command
 def compare(
     files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="Tables of scores, a tracker's exports, or TensorBoard's folder.")
+        list[Path], Argument(metavar="FILE...", help="Tables of scores, a tracker's exports, or folders of logs.")
     ],
     *,
     baseline: Annotated[str, option("A column or, where each run has a row, a value.", "ARM")] = "baseline",

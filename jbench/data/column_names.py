@@ -13,6 +13,10 @@ _SETTINGS = (
     r"(.* )?(lr|learning rate|wd|weight decay|batch size|bs|momentum|dropout|beta ?\d?|b[12]|eps|epsilon|warm ?up"
     r"|width|depth|hidden( size| dim)?|layers|lambda|alpha|gamma|temperature|setting|config)"
 )
+_LENGTHS = (
+    r"((max|num|n|total|train|training|trainer|global|last|final|input|args|optim) )*"
+    r"((time ?)?steps?|epochs?|iters?|iterations?|episodes?|frames?|tokens|updates|budget)( (total|seen|trained))?"
+)
 _HIGHER = (
     r"acc(uracy|uracies|s)?|top ?\d+|au[cp]r?c?|auroc|roc|f ?\d|m? ?ap( ?\d+)?|precision|recall|rewards?|returns?|bleu"
     r"|rouge ?\w?|meteor|cider|m? ?io ?u|psnr|ssim|r ?2|dice|jaccard|success(es)?|wins?|ndcg|mrr|hits?|em|exact match"
@@ -23,7 +27,9 @@ _LOWER = (
     r"|(cross )?entropy|deviance|latency"
 )
 _NEGATED = "neg(atives?)?"
-_TASKS = r"(data ?set|data|task|track|table|env(ironment)?|game|benchmark|problem|corpus)( (name|id))?"
+_TASKS = (
+    r"((data|eval|test) )?(data ?set|data|task|track|table|env(ironment)?|game|benchmark|problem|corpus)( (name|id))?"
+)
 _ABOUT_SCORES = r"std(d?ev|err)?|sd|se|sem|var(iance)?|ci|diff(erence)?|delta|ratio|(run|wall)? ?time|seconds|duration"
 
 
@@ -45,12 +51,21 @@ def is_step(column: str) -> bool:
     return bool(re.fullmatch(_STEPS, _words(column)))
 
 
+def kind(column: str) -> str:
+    """A "task", the "length" of training (unlike `warmup_steps`), another "setting" or step, or nothing."""
+    if re.fullmatch(_TASKS, _words(column)):
+        return "task"
+    if re.fullmatch(_LENGTHS, _words(column)):
+        return "length"
+    return "setting" if is_knob(column) else ""
+
+
+def is_knob(column: str) -> bool:
+    return is_setting(column) or is_step(column)
+
+
 def is_setting(column: str) -> bool:
     return bool(_PARAMETER.match(column) or re.fullmatch(_SETTINGS, _words(column))) and not is_seed(column)
-
-
-def is_task(column: str) -> bool:
-    return bool(re.fullmatch(_TASKS, _words(column)))
 
 
 def is_about_scores(column: str) -> bool:

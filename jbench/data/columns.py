@@ -38,15 +38,10 @@ _QUANTITY = (
 
 
 class Column(NamedTuple):
-    """A column's meaning.
+    """A column of the kind "number", "date" (in days since 1970) or "category" (indices into `levels`). Gaps are NaN.
 
-    Attributes:
-        name: Its name in the header.
-        kind: "number", "date" or "category".
-        values: The numbers, the days since 1970, or indices into `levels`. A missing value is NaN.
-        levels: The categories.
-        merged: Spellings that share their level with another.
-        quantity: A cell such as "10 mg", where categories look like numbers and may not be meant as categories.
+    `merged` are spellings that share their level with another. `quantity` is a cell such as "10 mg", where categories
+    look like numbers and may not be meant as categories.
     """
 
     name: str
@@ -60,10 +55,7 @@ class Column(NamedTuple):
 class Reader:
     """Reads columns of one table. A column that could use either decimal mark follows the table's other columns.
 
-    Args:
-        table: The table.
-        decimal: The decimal mark of numbers that are written as text, where the user gave it.
-        categories: Columns to take as categories, to the letter.
+    `decimal` is that mark where the user gave it, and `categories` are columns to take so, to the letter.
     """
 
     def __init__(self, table: Table, decimal: str | None = None, categories: Collection[str] = ()) -> None:

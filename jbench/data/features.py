@@ -33,16 +33,9 @@ class SplitBy(NamedTuple):
 
 @dataclass
 class Features:
-    """What a file holds to learn from.
+    """What a file holds to learn from: the inputs as they are stored, which may hold NaN, and the target.
 
-    Attributes:
-        x: The inputs as they are stored, a row for each example. They may hold NaN.
-        y: The target.
-        splitting: Each row's split, group or time, if the file or a flag gives one.
-        originals: For each row, the first row with the same inputs and target.
-        one_hot: How a table's stored rows become its inputs.
-        notes: What was read, assumed and left out.
-        warnings: What may spoil a verdict.
+    `splitting` has each row's split, group or time, if one is given, and `originals` the first row that equals it.
     """
 
     x: NDArray[Any]

@@ -21,11 +21,7 @@ MAX_DECODED_BYTES = 64 << 20
 class FileData:
     """A track's `data`: called with a key, it gives a seed's splits, standardised on its training rows.
 
-    Attributes:
-        x: All the inputs as they are stored: images as bytes, categories as indices.
-        y: All the targets: class indices, or floats to standardise.
-        one_hot: How a table's stored rows become its inputs.
-        splitter: Which rows each seed puts in which split.
+    `x` is stored with images as bytes and categories as indices. `y` has class indices, or floats to standardise.
     """
 
     x: NDArray[Any]

@@ -57,14 +57,9 @@ class Rows(NamedTuple):
 def find_rows(
     name: str, lines: list[Line], expected: Sequence[str], header_line: int | None = None, row_names: bool = False
 ) -> Rows:
-    """The table among a file's lines.
+    """The table among a file's lines. `expected` and `header_line` are as for `read_table`.
 
-    Args:
-        name: The file's name, for messages.
-        lines: All its lines.
-        expected: Columns that the header may name, which tells it from a title.
-        header_line: The header's line number where the user gave it, or 0 for a file without one.
-        row_names: Whether R may have written the file, with row names that have no cell in the header.
+    `row_names` says that R may have written the file, with row names that have no cell in the header.
     """
     blank = [line.number for line in lines if len(line.cells) > 1 and not line.filled]
     lines = [line for line in lines if line.filled]

@@ -10,19 +10,22 @@ import pandas as pd
 
 from jbench.data import column_names as names
 from jbench.data.columns import Reader
-from jbench.data.exports import LAST_STEP
 from jbench.data.notation import fold
-from jbench.data.run_names import arm_in, says_seed, split_name
+from jbench.data.run_names import read_name, says_seed, split_name, without_loggers
 from jbench.data.tables import Table
-from jbench.errors import JbenchError, listed, unknown
+from jbench.errors import JbenchError, Serious, listed, unknown
 from jbench.execution.finished import FinishedRun
 
+NAME, LAST_STEP = "Name", "last step"  # The columns that a table made of curves has.
 _RUN_NAMES = ("name", "run name", "runname", "run", "file")
-_FINISHED = "finished|completed?|success(ful)?|succeeded|done|ok|converged|early stop(ped|ping)?"
+_SIZES = ("rank", "r", "k", "n", "dim", "size", "heads", "bits", "shots")
+_FINISHED = "finished|completed?|success(ful)?|succeeded|done|ok|converged|early stop(ped|ping)?|keep|kept|discard(ed)?"
 _UNFINISHED = (
-    "fail(ed|ure)?|pruned|crashed|killed|running|waiting|scheduled|queued|pending|preempted|error(ed)?|timed? ?out"
+    "fail(ed|ure)?|pruned|crash(ed)?|killed|running|waiting|scheduled|queued|pending|preempted|error(ed)?|timed? ?out"
     "|cancell?ed|aborted|interrupted|diverged|oom|out of memory|node fail|incomplete|unfinished"
 )
+# MLflow stores an infinite loss as the largest float64, and `nan_to_num` as the largest float32.
+_INFINITE = 3.4e38
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +44,12 @@ class Asked:
 
 @dataclass
 class Reading:
-    """`seeded` says that the runs' seeds were read, and are not just their rows."""
+    """`paired_by` says where the seeds were found, and is "row" if there are none."""
 
     runs: list[FinishedRun]
     arms: list[str]
     score: str
     select_by: str | None
-    seeded: bool
     paired_by: str
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -63,11 +65,10 @@ class Cells:
         frames = [table.cells.rename(columns=self._own) for table in tables]
         self.text = pd.concat([frame.astype("string") for frame in frames], ignore_index=True).fillna("")
         self.columns = [title for title in self.text if not re.fullmatch(r"unnamed:? \d+", title, re.IGNORECASE)]
-        self.places = [
-            f"{table.name}, line {line}" if len(tables) > 1 else f"line {line}"
-            for table in tables
-            for line in table.cells.index
-        ]
+        lines = [(table.name, line) for table in tables for line in table.cells.index]
+        self.places = [f"{file}, line {line}" if len(tables) > 1 else f"line {line}" for file, line in lines]
+        if len(tables) == 1 and {NAME, LAST_STEP} <= set(self.columns):
+            self.places = list(self.text[NAME])
 
     def find(self, asked: str) -> str:
         """A column by its name, with or without a tool's prefix."""
@@ -89,7 +90,8 @@ class Cells:
             own = [title for title in table.cells if self._own(title) == column]
             read = Reader(table, self._decimal).column(own[0], numbers_only=True) if own else None
             parts.append(read.values if read else np.full(len(table.cells), np.nan))
-        return np.concatenate(parts)
+        numbers = np.concatenate(parts)
+        return np.where(np.abs(numbers) >= _INFINITE, np.copysign(np.inf, numbers), numbers)
 
     def is_numeric(self, column: str) -> bool:
         return bool(self.text[column].str.match(r"[-+−<>~$ ]*[.,]?\d").mean() > 0.25)
@@ -134,16 +136,14 @@ def _wide(cells: Cells, asked: Asked) -> Reading:
         present = (cells.text[arm] != "") | (not asked.unpaired)  # Unpaired arms may differ in length.
         seeds = _seeds(cells, column, present) if column else pd.Series(cells.places)
         scores = cells.numbers(arm)
-        settings = _settings(cells, rest, column, present)
+        settings = _settings(cells, [title for title in rest if title != column and names.is_knob(title)], present)
         runs += [
             FinishedRun(arm, tracks[i], seeds[i], settings[i], np.nan, scores[i], unfinished[i], cells.places[i])
             for i in np.flatnonzero(present).tolist()
         ]
     used = list(dict.fromkeys(filter(None, seed_columns.values())))
     paired_by = f"the column {listed(map(repr, used))}" if seeded else "row"
-    reading = Reading(
-        runs, arms, "score", None, seeded, paired_by, [f"Compared the columns {listed(map(repr, arms))}."]
-    )
+    reading = Reading(runs, arms, "score", None, paired_by, [f"Compared the columns {listed(map(repr, arms))}."])
     if not asked.ideas and (left := [title for title in rest if title not in used and cells.is_numeric(title)]):
         reading.notes.append(f"Left out {listed(map(repr, left))}. If one is an idea, name it with --idea.")
     _refuse_false_seeds(cells, used, rest, asked)
@@ -162,38 +162,53 @@ def _long(cells: Cells, asked: Asked) -> Reading:
     score = cells.find(asked.score) if asked.score else _score_column(cells, [holder, by, column, select_by])
     tests = cells.numbers(score)
     validations = cells.numbers(select_by) if select_by else np.full(len(tests), np.nan)
-    rest = [title for title in rest if title not in (score, select_by)]
-    tracks, unfinished = _tracks(cells, by, wanted), _states(cells, wanted)
-    settings = _settings(cells, rest, column, wanted)
+    rest = [title for title in rest if title not in (score, select_by, column)]
+    tracks, ends = _tracks(cells, by, wanted), _states(cells, wanted)
+    settings = _settings(cells, _conditions(cells, rest, arm_of[wanted]), wanted)
+    for row in settings if from_names else ():
+        in_name = read_name(cells.text[holder][row], {arm_of[row]}).settings
+        settings[row] = {name: _value(value) for name, value in in_name.items()} | settings[row]
     spelled = {fold(arm): arm for arm in arms}
     runs = [
-        FinishedRun(
-            arm=spelled[arm_of[i]],
-            track=tracks[i],
-            seed=seeds[i],
-            setting=settings[i],
-            validation=validations[i],
-            test=tests[i],
-            unfinished=unfinished[i],
-            place=cells.places[i],
-        )
-        for i in np.flatnonzero(wanted).tolist()
+        FinishedRun(spelled[arm], tracks[i], seeds[i], settings[i], validations[i], tests[i], ends[i], cells.places[i])
+        for i, arm in arm_of[wanted].items()
     ]
     where = f"the names in {holder!r}" if from_names else f"the column {holder!r}"
     notes = [f"Compared the column {score!r}, with the arms from {where}."]
     if others := [repr(arm) for arm in arm_of[~wanted].unique()]:
         notes.append(f"Left out the runs of {listed(others, most=3)}.")
-    reading = Reading(runs, arms, names.bare(score), select_by, paired_by != "row", paired_by, notes)
+    reading = Reading(runs, arms, names.bare(score), select_by, paired_by, notes)
     _refuse_false_seeds(cells, [column] if column else [], rest, asked)
     if select_by:
         _refuse_choice_of_task(cells, rest, [arm_of[wanted], tracks[wanted], seeds])
-    if cells.has(last_step := f"{score} {LAST_STEP}"):
-        steps = pd.Series(cells.numbers(cells.find(last_step)))[wanted]
-        if short := listed(cells.text[holder][wanted][steps < 0.98 * steps.max()], most=4):
-            reading.warnings.append(
-                f"These runs stop before step {steps.max():g}, and are compared as they ended: {short}."
-            )
+    if LAST_STEP in cells.columns:
+        steps = pd.Series(cells.numbers(LAST_STEP))[wanted & np.isfinite(tests)]
+        longest = steps.groupby(tracks).transform("max")
+        if short := listed((cells.places[row] for row in steps.index[steps < 0.98 * longest]), most=4):
+            stop = f"These runs stop before step {longest[steps < 0.98 * longest].iloc[0]:g}"
+            reading.warnings.append(Serious(f"{stop}, and are compared as they ended: {short}."))
+    if cells.has("hparams.seed") and not column and cells.is_numeric(saved := cells.find("hparams.seed")):
+        reading.warnings.append(Serious(f"All runs have the same {saved!r}, so they may not be independent."))
+    if from_names and not column and paired_by != "row" and not all(map(says_seed, cells.text[holder][wanted])):
+        reading.warnings += _of_bare_numbers(cells, rest, cells.text[holder][wanted], seeds)
     return reading
+
+
+def _of_bare_numbers(cells: Cells, rest: Sequence[str], run_names: pd.Series, seeds: pd.Series) -> list[str]:
+    """The number that ends `adam_3` is a seed, and that of `lora_rank_8` is not."""
+    numbers, example = list(map(float, seeds)), run_names.iloc[-1]
+    words = {re.split(r"[\W_]", split_name(without_loggers(name))[0])[-1] for name in run_names}
+    same = [title for title in rest if list(map(_value, cells.text[title][seeds.index])) == numbers]
+    same = [title for title in same if not (names.may_be_seed(title) or names.bare(title) in ("id", "index", "number"))]
+    way_out = f"If it is a seed, write it as seed{seeds.iloc[-1]} or put it in a column 'seed'."
+    if setting := same or [word for word in words if len(words) == 1 and (names.is_knob(word) or word in _SIZES)]:
+        raise cells.error(
+            f"the number in {example!r} is the setting {setting[0]!r}, and settings of one seed give no verdict. Run "
+            f"several seeds, and let each choose with --select-by. {way_out}"
+        )
+    if 2 * (np.diff(np.unique(numbers)) > 1).sum() >= len(set(numbers)):
+        return [Serious(f"The number in {example!r} was taken for a seed, and may be a setting. {way_out}")]
+    return []
 
 
 def _pairing(
@@ -203,27 +218,30 @@ def _pairing(
     wanted = cells.text.index.to_series().isin(arm_of.index)
     column = _seed_column(cells, asked, rest, None, rows=wanted)
     run_names = arms_from or next((title for title in rest if names.bare(title) in _RUN_NAMES), None)
-    if run_names and not (column and _is_sure(column, asked)):
+    if column and LAST_STEP in rest and cells.text[column][wanted].nunique() == 1 and not asked.seed_column:
+        column = None  # A trainer's setting that is the same in all runs, such as the data's seed, pairs nothing.
+    if run_names and not (asked.seed_column or names.is_seed(column or "")):
         texts = cells.text[run_names][wanted]
-        seeds = texts.map(lambda name: split_name(name)[1])
+        seeds = texts.combine(arm_of, lambda name, arm: read_name(name, {arm}).seed)
         if seeds.notna().all() and (arms_from or all(map(says_seed, texts))):
             return None, seeds, f"the seed in {run_names!r}"
     if column:
         return column, _seeds(cells, column, wanted), f"the column {column!r}"
     if (arm_of == fold(asked.baseline)).sum() == 1:
-        raise cells.error("there is one row for each arm. Transpose it, so that each seed has a row.")
+        raise cells.error("each arm has one row. Transpose the table if its columns are seeds, or add more runs.")
     if not asked.unpaired:
         raise cells.error(
-            "each run has a row, and there is no column 'seed' to pair by. Name it with --seed-column or, if the "
-            "runs share no seeds, pass --unpaired."
+            "there is no column 'seed' to pair by, and no seed in the runs' names, as in adam/seed3. Name the column "
+            "with --seed-column or, if the runs share no seeds, pass --unpaired."
         )
     _refuse_rows_that_are_no_seeds(cells, rest, by, within=arm_of)
     return None, pd.Series(cells.places)[wanted], "row"
 
 
 def _refuse_choice_of_task(cells: Cells, rest: Sequence[str], same_seed: list[pd.Series]) -> None:
-    for title in filter(names.is_task, rest):
-        if cells.folded(title).groupby(same_seed).nunique().max() > 1:
+    for title in rest:
+        is_task = names.kind(title) == "task" or names.bare(title) == "fold"
+        if is_task and cells.folded(title).groupby(same_seed).nunique().max() > 1:
             raise cells.error(
                 f"a seed's runs differ in {title!r}, so it would pick the easiest task. Pass --by {title!r} or, if "
                 "that is a setting, rename the column."
@@ -235,6 +253,12 @@ def _arms(cells: Cells, asked: Asked, by: str | None) -> tuple[str, pd.Series, b
     named = {fold(name) for name in (asked.baseline, *asked.ideas)}
     columns = {title: cells.folded(title) for title in cells.columns if title != by}
     holders = [title for title, values in columns.items() if named <= set(values)]
+    run_names = [title for title in columns if names.bare(title) in _RUN_NAMES]
+    in_names = {title: cells.text[title].map(lambda name: read_name(name, named).arm) for title in run_names}
+    # A folder's name tells two arms apart that have one optimizer among their settings.
+    for title, arms in in_names.items():
+        if named <= set(arms) and (not holders or (LAST_STEP in columns and NAME not in holders)):
+            return title, arms, True
     if holders:
         # Two columns, such as W&B's Name and Group, may say the same.
         marks = [columns[title].where(columns[title].isin(named) | (not asked.ideas), "") for title in holders]
@@ -244,15 +268,15 @@ def _arms(cells: Cells, asked: Asked, by: str | None) -> tuple[str, pd.Series, b
             )
         return holders[0], columns[holders[0]], False
     known = {*cells.columns}
-    for title, values in columns.items():
-        if names.bare(title) in _RUN_NAMES:
-            values = cells.text[title].map(lambda name: arm_in(name, named))
-            if named <= set(values):
-                return title, values, True
+    for values in (columns | in_names).values():
         if values.nunique() <= len(values) / 2:
             known.update(values)
     if absent := [name for name in (asked.baseline, *asked.ideas) if fold(name) not in set(map(fold, known))]:
-        raise unknown("column or arm", absent[0], known)
+        called = f" The runs have names such as {cells.text[run_names[0]][0]!r}." if run_names else ""
+        raise JbenchError(
+            f"{unknown('column or arm', absent[0], known - {''})}{called} An arm is a column, a value of one, or the "
+            "start of the name of a run or its folder, as in adam/seed3."
+        )
     raise cells.error("the arms must be columns, or values of one column.")
 
 
@@ -261,17 +285,10 @@ def _chosen_arms(cells: Cells, asked: Asked, arm_of: pd.Series) -> list[str]:
     others = [arm for arm in arm_of.unique() if arm and arm != fold(asked.baseline)]
     if not others:
         raise cells.error(f"all its runs are of {asked.baseline!r}. Add those of an idea.")
-    spelled = (
-        {fold(cell): cell for title in cells.columns for cell in cells.text[title].unique()} if not asked.ideas else {}
-    )
-    return [
-        asked.baseline,
-        *(asked.ideas or (["idea"] if "idea" in others else [spelled.get(arm, arm) for arm in others])),
-    ]
-
-
-def _is_sure(column: str, asked: Asked) -> bool:
-    return bool(asked.seed_column) or names.is_seed(column)
+    if asked.ideas or "idea" in others:
+        return [asked.baseline, *(asked.ideas or ["idea"])]
+    spelled = {fold(cell): cell for title in cells.columns for cell in cells.text[title].unique()}
+    return [asked.baseline, *(spelled.get(arm, arm) for arm in others)]
 
 
 def _seed_column(
@@ -312,15 +329,17 @@ def _refuse_rows_that_are_no_seeds(
     cells: Cells, rest: Sequence[str], by: str | None, within: pd.Series | None = None
 ) -> None:
     groups = [each for each in (within, cells.text[by] if by else None) if each is not None]
+    # A tracker's rows are whole runs, which may stop at different steps.
+    tracked = any(names.bare(title) in (LAST_STEP, "run id", "trial id", "state") for title in rest)
     for title in rest:
-        column = cells.text[title]
+        column = cells.text[title] if within is None else cells.text[title][within.index]
         if (column.groupby(groups).nunique().max() if groups else column.nunique()) > 1:
-            if names.is_step(title):
+            if names.is_step(title) and not tracked:
                 raise cells.error(
                     f"its rows differ in {title!r}, so they are points of curves and not seeds: one run an arm gives "
                     "no verdict. Give each seed's final score a row, with a column 'seed'."
                 )
-            if names.is_setting(title):
+            if names.is_setting(title) and not (tracked and _is_label(column)):
                 raise cells.error(
                     f"its rows differ in {title!r}, so they are settings and not seeds. Give each run a row with its "
                     "seed, and let each seed choose by validation with --select-by."
@@ -329,20 +348,20 @@ def _refuse_rows_that_are_no_seeds(
 
 def _refuse_false_seeds(cells: Cells, used: Sequence[str], rest: Sequence[str], asked: Asked) -> None:
     for column in used:
-        if not names.may_be_seed(column) and (names.is_step(column) or names.is_setting(column)):
+        if not names.may_be_seed(column) and names.is_knob(column):
             raise cells.error(f"{column!r} counts steps or settings, and not independent runs. Name a column of seeds.")
-        others = [title for title in rest if title != column and (names.is_step(title) or names.is_setting(title))]
+        others = [title for title in rest if title != column and names.is_knob(title)]
         follows = [title for title in others if cells.text[title].nunique() > max(2, cells.text[column].nunique() / 2)]
-        if follows and not _is_sure(column, asked) and not asked.select_by:
+        if follows and not (asked.seed_column or names.is_seed(column) or asked.select_by):
             raise cells.error(
                 f"{follows[0]!r} changes with {column!r}, so the rows look like steps or settings and not seeds. "
-                f"If they are independent repeats, say so with --seed-column {column}."
+                f"If they are independent repeats, say so with --seed-column {column!r}."
             )
 
 
 def _score_columns(cells: Cells, taken: Sequence[str | None]) -> list[str]:
     """The columns that could hold scores, be their cells plain numbers or not."""
-    no_scores = (names.is_seed, names.may_be_seed, names.is_step, names.is_setting)
+    no_scores = (names.is_seed, names.may_be_seed, names.is_knob)
     free = [title for title in cells.columns if title not in taken and not any(test(title) for test in no_scores)]
     return [
         title
@@ -372,8 +391,9 @@ def _tracks(cells: Cells, by: str | None, rows: Any = slice(None)) -> pd.Series:
 def _states(cells: Cells, rows: Any = slice(None)) -> list[str | None]:
     """For each row, how its run ended if it did not finish."""
     found: list[str | None] = [None] * len(cells.text)
-    for title in (title for title in cells.columns if names.bare(title) in ("state", "status")):
-        states = cells.folded(title).str.removeprefix("trialstate.").str.replace(r"[\W_]+", " ", regex=True).str.strip()
+    for title in cells.columns:
+        if (states := _state_words(cells, title)) is None:
+            continue
         unfinished = states.str.fullmatch(_UNFINISHED)
         finished = states.str.fullmatch(_FINISHED)
         known = unfinished | (finished if finished.any() else states == "terminated")  # Ray's word for finished.
@@ -385,17 +405,47 @@ def _states(cells: Cells, rows: Any = slice(None)) -> list[str | None]:
                 "Write finished or failed."
             )
         for row in np.flatnonzero(unfinished):
-            found[row] = states[row]
+            found[row] = "failed" if states[row] == "fail" else states[row]
     return found
 
 
-def _settings(cells: Cells, rest: Sequence[str], seed_column: str | None, rows: pd.Series) -> dict[int, dict[str, Any]]:
-    """For each row, the settings and steps that are not the same in all."""
-    titles = [title for title in rest if names.is_setting(title) or names.is_step(title)]
-    titles = [title for title in titles if not title.endswith(LAST_STEP)]
-    varying = cells.text.loc[
-        rows, [title for title in titles if title != seed_column and cells.text[title][rows].nunique() > 1]
-    ]
+def _state_words(cells: Cells, title: str) -> pd.Series | None:
+    """A column's words for how each run ended, also where it has exit codes or says yes and no."""
+    name = names.bare(title).removeprefix("is ")
+    if re.fullmatch("(exit|return) ?(code|status)", name):
+        return cells.text[title].str.fullmatch(r"[0:.]*").map({True: "", False: "failed"})
+    if re.fullmatch(f"finished|completed?|{_UNFINISHED}", name) and not name.startswith("error"):
+        answers = cells.folded(title).replace({"1": "true", "yes": "true", "0": "false", "no": "false"})
+        words = {"false": "unfinished"} if re.fullmatch(_FINISHED, name) else {"true": name}
+        return answers.map(words).fillna("") if answers.isin(["true", "false", ""]).all() else None
+    if re.fullmatch("((run|job|trial|final) )?(state|status|outcome)", name):
+        return cells.folded(title).str.removeprefix("trialstate.").str.replace(r"[\W_]+", " ", regex=True).str.strip()
+    return None
+
+
+def _is_label(column: pd.Series) -> bool:
+    """Text that differs in every run, such as the path of its checkpoints."""
+    return bool(column.is_unique and column.str.contains(r"[a-df-zA-DF-Z/]").all())
+
+
+def _conditions(cells: Cells, rest: Sequence[str], arm_of: pd.Series) -> list[str]:
+    """The columns that say how a run was made: by their names, or since each arm has one value of its own there."""
+    found = []
+    for title in rest:
+        column = cells.text[title][arm_of.index]
+        if kind := names.kind(title):
+            is_condition = kind == "task" or not _is_label(column)
+        else:
+            pairs = set(zip(arm_of, column, strict=True))
+            is_condition = len(pairs) == arm_of.nunique() and not all(arm in fold(cell) for arm, cell in pairs)
+        if is_condition and names.bare(title) not in (*_RUN_NAMES, "state", "status"):
+            found.append(title)
+    return found
+
+
+def _settings(cells: Cells, titles: Sequence[str], rows: pd.Series) -> dict[int, dict[str, Any]]:
+    """For each row, its values in those of the columns that are not the same in all."""
+    varying = cells.text.loc[rows, [title for title in titles if cells.text[title][rows].nunique() > 1]]
     return {
         row: {
             names.bare(title).replace(" ", "_"): _value(cell) for title, cell in zip(varying, line, strict=True) if cell

@@ -35,15 +35,9 @@ _NO_TABLES = (".pkl", ".pickle", ".npy", ".npz", ".tar", ".tgz")
 
 @dataclass
 class Table:
-    """A table's cells, before anything is made of them.
+    """A table's cells by line number, as stripped text or as the numbers or dates of a typed column.
 
-    Attributes:
-        name: The file's name, for messages.
-        cells: Indexed by line number. A column holds stripped text, or the numbers or dates of a typed column.
-        delimiter: What separated the cells, in a text file.
-        notes: What was left out.
-        warnings: What is in doubt.
-        numbers: For a column of text, the cells that the file stored as numbers, and that so have no decimal mark.
+    `numbers` has, for a column of text, the cells that the file stored as numbers, and that so have no decimal mark.
     """
 
     name: str
@@ -78,16 +72,10 @@ def unpacked_name(path: Path) -> Path:
 
 
 def read_table(path: Path, expected: Sequence[str] = (), sheet: str | None = None, header: int | None = None) -> Table:
-    """Read a table file.
+    """The rows of a file that are data, without titles, comments and totals.
 
-    Args:
-        path: Delimited text or JSON lines, either perhaps compressed, or Parquet or a spreadsheet.
-        expected: Columns that the header may name, which tells it from a title.
-        sheet: A spreadsheet's sheet. By default, the one that names an expected column.
-        header: The header's line number, or 0 to name the columns 1, 2, 3. By default it is found.
-
-    Returns:
-        The rows that are data, without titles, comments and totals.
+    `expected` are columns that the header may name, which tells it from a title, and its sheet from the others.
+    `header` is its line number where the user gave one, or 0 to name the columns 1, 2, 3.
     """
     check_file(path)
     suffix = unpacked_name(path).suffix.lower()
@@ -100,7 +88,7 @@ def read_table(path: Path, expected: Sequence[str] = (), sheet: str | None = Non
             return table_of_frame(pd.read_parquet(path), path.name)
         if suffix in _SPREADSHEETS:
             return _read_sheet(path, expected, sheet, header)
-        text = _read_text(path)
+        text = read_text(path)
         if suffix in _JSON or text.lstrip().startswith(('{"', '[{"')):
             return _read_json(path.name, text)
         return _read_delimited(path.name, text, expected, header)
@@ -143,9 +131,8 @@ def _check_names(name: str, columns: list[str]) -> None:
 
 def _stored_numbers(cells: pd.Series) -> pd.Series:
     cells = cells.dropna().astype(object)
-    return cells.loc[[isinstance(cell, Number) and not isinstance(cell, bool | complex) for cell in cells]].astype(
-        float
-    )
+    is_number = [isinstance(cell, Number) and not isinstance(cell, bool | complex) for cell in cells]
+    return cells.loc[is_number].astype(float)
 
 
 def _table_of_rows(name: str, rows: Rows, delimiter: str | None = None, stored: pd.DataFrame | None = None) -> Table:
@@ -183,17 +170,13 @@ def _read_sheet(path: Path, expected: Sequence[str], sheet: str | None, header: 
         for (top, left), (bottom, right) in merged:
             values[top : bottom + 1, left : right + 1] = values[top, left]
         stored = pd.DataFrame(values, index=stored.index, dtype=object)
-        rows = rows._replace(cells=stored.loc[rows.cells.index].map(_cell_text).astype("string"))
+        rows = rows._replace(cells=stored.loc[rows.cells.index].map(str).map(str.strip).astype("string"))
         rows.notes.append(f"Filled {len(merged)} range(s) of merged cells with their value.")
     return _table_of_rows(path.name, rows, stored=stored)
 
 
-def _cell_text(value: Any) -> str:
-    return str(value).strip()
-
-
 def _sheet_lines(frame: pd.DataFrame) -> list[Line]:
-    return [Line(number, list(map(_cell_text, cells))) for number, cells in enumerate(frame.to_numpy(), 1)]
+    return [Line(number, [str(cell).strip() for cell in cells]) for number, cells in enumerate(frame.to_numpy(), 1)]
 
 
 def _open_zip(path: Path, mode: str) -> Any:
@@ -207,7 +190,7 @@ def _open_zip(path: Path, mode: str) -> Any:
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zip}
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     with _UNPACKERS.get(path.suffix.lower(), open)(path, "rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
