@@ -48,6 +48,12 @@ def test_the_trend_says_what_happens_to_the_gain_or_the_harm(factors, lower_is_b
     assert report.verdict.endswith(f"The {words} with budget.") and not verify(report).failures
 
 
+def test_a_gain_that_is_gone_in_the_middle_does_not_hold():
+    report = along_budgets([0.9, 1.001, 0.899])
+    assert report.overall[0]["trend"] == {"budget": "holds"} and not report.overall[0]["harms_in"]
+    assert report.results[1]["comparison"]["delta_mean"] > 0 and "holds" not in repr(report)
+
+
 def test_figures_have_the_sign_of_the_tables():
     report = along_budgets([0.7, 0.8, 0.9])
     changes = [row["comparison"]["delta_pct"] for row in report.results]

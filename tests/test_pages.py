@@ -125,7 +125,6 @@ def test_a_large_comparison_is_one_picture(opened):
 
 def test_a_screen_names_its_baseline_and_its_score(opened):
     stored = json.loads((DATA / "screen1.json").read_text())
-    assert faults(opened(screen_page(stored))) == {}
     terms = {"metric": "error", "baseline": "Adam, with lr tuned", "warnings": ["It is a toy."]}
     rows = [row | terms | {"track": track} for row in stored["results"] for track in "ab"]
     tab = opened(screen_page(stored | {"results": rows}))

@@ -10,7 +10,7 @@ import pytest
 from learners import BASELINE, ONE, TWO, learner
 from made_up import Formula
 from matplotlib.figure import Figure
-from support import DATA, TINY, capped, cli, cli_json, write
+from support import DATA, LINE, capped, cli, cli_json, write
 
 import jbench as jb
 from jbench.plugins import assembly
@@ -18,6 +18,7 @@ from jbench.reporting.rendering.pages import report_page
 from jbench.reporting.verification import verify
 from jbench.stats.overall import Cell, judge_each
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 # A learner adds its other axes to its loss, so the first part saves 0.05, the second nothing, and the third costs.
 WHOLE = learner("whole", good=[-0.05], idle=[1e-9], bad=[0.02])
 ABLATED = jb.Idea(ONE, WHOLE, baseline=BASELINE, parts={"good": 0.0, "idle": 0.0, "bad": 0.0})
@@ -92,10 +93,10 @@ def test_the_trials_of_finished_runs_are_the_files_rows():
 
 def test_curves_and_data_are_those_of_each_seeds_run():
     arm = capped.over(lr=[0.01])
-    report = jb.benchmark(jb.Idea(TINY, arm, baseline=arm), 6, protocol="lean", cache=False)
+    report = jb.benchmark(jb.Idea(LINE, arm, baseline=arm), 6, protocol="lean", cache=False)
     seed = report.to_frame().seed[4]
     curve = report.curves("idea").query("seed == @seed")
-    np.testing.assert_allclose(curve.train, jb.sweep(TINY, arm, [{}], seeds=[seed]).train_curve[0, 0], rtol=1e-3)
+    np.testing.assert_allclose(curve.train, jb.sweep(LINE, arm, [{}], seeds=[seed]).train_curve[0, 0], rtol=1e-3)
     assert curve.step.iloc[-1] == report.bench_report["budget"]["steps"]
     (_, y), _, (_, y_test) = report.data(seed)
     constant = report.bench_report["constant"]["per_seed"][4]

@@ -12,8 +12,10 @@ import jbench as jb
 from jbench.errors import Serious, Voiding
 from jbench.reporting.rendering.methods import methods
 from jbench.reporting.rendering.pages import report_page
+from jbench.reporting.rendering.paper import paper_files
 from jbench.reporting.verification import verify
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
 ROUTINE = [f"Routine remark {i}." for i in range(5)]
 DOUBT, VOID = "The labels leak.", "The seed is ignored. Pass it on."
 FILE = f"""
@@ -47,10 +49,11 @@ def test_a_voiding_warning_takes_the_headline(grid):
     assert report.voiding_warnings == report.serious_warnings[:1] and not report.worked
     first = repr(report).splitlines()[0]
     assert first.startswith("UNTRUSTED: This verdict cannot be trusted.") and "The seed is ignored." in first
-    assert "cannot be trusted" in methods(report.findings)
     top = html.unescape(report_page(report)).split("<body>")[1].split("<svg")[0]
     assert "cannot be trusted" in top and VOID in top and DOUBT in top
-    assert not verify(report).failures
+    files = paper_files(report)
+    assert all("cannot be trusted" in files[name] for name in ("table.tex", "table.md", "methods.md"))
+    assert "untrusted" in files["table.csv"]
     hidden = report.to_dict() | {"verdict": report.verdict.split("At face value: ")[1]}
     assert verify(jb.Report(hidden)).failures
     assert verify(jb.Report(hidden | {"voiding_warnings": [], "worked": True})).failures

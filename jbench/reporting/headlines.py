@@ -1,5 +1,6 @@
 """A grid's answer in a sentence or two, however many ideas and conditions it has."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -51,9 +52,20 @@ def trend(overall: Overall, rows: Sequence[Row], name: str) -> str:
         return f"{first} turns into a {second}{' and back' if more else ''}"
     if turning or overall.trend[name] == "reverses":
         return "effect changes sign"
+    if overall.trend[name] == "holds" and not _ahead_throughout(overall, rows, name):
+        return ""  # The test saw only the two ends.
     pooled = {"helps": "gain", "harms": "harm"}.get(overall.practical_verdict or "")
     significant: set[str | None] = {course[0] for course in courses} or {pooled}
     return _TRENDS.get((overall.trend[name], significant.pop() if len(significant) == 1 else None), "")
+
+
+def _ahead_throughout(overall: Overall, rows: Sequence[Row], name: str) -> bool:
+    """Whether at each value of the name the idea is ahead in at least half of its conditions."""
+    votes: Counter[str] = Counter()
+    for result, details in rows:
+        if result.idea == overall.idea and not details.invalid:
+            votes[repr(result.at[name])] += 1 if (result.comparison.delta_mean < 0) == details.lower_is_better else -1
+    return min(votes.values()) >= 0
 
 
 def _courses(overall: Overall, rows: Sequence[Row], name: str) -> set[tuple[str, ...]]:

@@ -150,6 +150,11 @@ def in_a_word(record: Findings | Result) -> str | None:
     return UNTRUSTED if record.voiding_warnings else record.practical_verdict
 
 
+def overall_word(overall: Overall, rows: Sequence[Row]) -> str | None:
+    is_void = any(result.voiding_warnings for result, _ in rows if result.idea == overall.idea)
+    return UNTRUSTED if is_void else overall.practical_verdict
+
+
 def part_verdict(part: PartRecord, result: Result) -> str | None:
     return UNTRUSTED if result.voiding_warnings else part.practical_verdict
 

@@ -67,9 +67,8 @@ def of_grid(findings: Findings) -> list[Block]:
     conditions = list(dict.fromkeys(row.result.condition for row in rows))
     if len(conditions) > 1:
         conditions.insert(0, _OVERALL)
-        void = {row.result.idea for row in rows if row.result.voiding_warnings}
         for idea, each in overall.items():
-            word = wording.UNTRUSTED if idea in void else each.practical_verdict or "none"
+            word = wording.overall_word(each, rows) or "none"
             tiles[idea, _OVERALL] = Tile(word, _leaning(each.delta_pct or 0, each.lower_is_better), each.delta_pct)
     return _blocks(tiles, list(dict.fromkeys([*overall, *(row.result.idea for row in rows)])), conditions)
 

@@ -1,13 +1,13 @@
 """What a paper needs from a report: vector figures, tables in LaTeX and Markdown, the scores, and the methods."""
 
 from jbench.errors import InvalidExperiment, JbenchError
-from jbench.reporting import frames
+from jbench.reporting import frames, wording
 from jbench.reporting.findings import SingleFindings
 from jbench.reporting.folders import slug
 from jbench.reporting.rendering import tables
 from jbench.reporting.rendering.methods import methods
 from jbench.reporting.rendering.pages import plots
-from jbench.reporting.rendering.text import markdown
+from jbench.reporting.rendering.text import latex, markdown
 from jbench.reporting.report import Report
 from jbench.reporting.verification import verify
 
@@ -43,6 +43,9 @@ def paper_files(report: Report) -> dict[str, str | bytes]:
         files["table.tex"] = tables.grid_latex(findings)
         files["table.md"] = f"{tables.as_markdown(tables.of_grid(findings))}\n{tables.GRID_NOTE}\n"
         files |= {"table.csv": tables.grid_csv(findings), "results.csv": tables.results_csv(findings)}
+    if doubt := wording.distrust(findings.voiding_warnings):
+        files["table.tex"] = f"{files['table.tex']!s}\\par {latex(doubt)}\n"
+        files["table.md"] = f"{files['table.md']!s}\n{markdown(doubt)}\n"
     if parts := frames.of_each_row(findings, frames.parts):
         files["parts.csv"] = tables.as_csv(parts)
     return files | {"scores.csv": tables.as_csv(seeds), "methods.md": markdown(methods(findings)) + "\n"}

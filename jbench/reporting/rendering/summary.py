@@ -163,10 +163,9 @@ def _several_conditions(findings: Findings) -> bool:
 
 def _overall_cells(overall: Overall, own: Sequence[Row], several_conditions: bool) -> dict[str, str]:
     change, interval = wording.in_percent(overall) if several_conditions else wording.effect(own[0].result.comparison)
-    is_void = any(row.result.voiding_warnings for row in own)
     cells = {
         "overall" if several_conditions else "": overall.idea,
-        "verdict": wording.UNTRUSTED if is_void else overall.practical_verdict or "none",
+        "verdict": wording.overall_word(overall, own) or "none",
         "change": change,
         f"{wording.level(own[0].result.comparison.alpha)} interval": interval,
         "p": wording.p_value(overall.p_value),

@@ -98,7 +98,8 @@ def grid_csv(findings: Findings) -> str:
     for (idea, *at), cells in _lines(findings.rows, lambda row: row.result.idea).items():
         changes = [cells[track].result.comparison.delta_pct if track in cells else None for track in tracks]
         own = overall.get(idea)
-        lines.append([idea, *at, *changes, *([own.delta_pct, own.p_value, own.practical_verdict] if own else [])])
+        pooled = [own.delta_pct, own.p_value, wording.overall_word(own, findings.rows)] if own else []
+        lines.append([idea, *at, *changes, *pooled])
     return _csv([["idea", *over, *tracks, "overall", "p", "verdict"], *lines])
 
 
@@ -118,7 +119,7 @@ def results_csv(findings: Findings) -> str:
     for result, details in findings.rows:
         line = {"idea": result.idea, "track": result.track, **result.at, "metric": details.metric}
         line |= {name: getattr(result.comparison, name) for name in (*figures, "n_pairs", "p_value")}
-        line["verdict"] = result.practical_verdict
+        line["verdict"] = wording.in_a_word(result)
         if result.speedup:
             line |= {
                 f"speedup_{name}": getattr(result.speedup, name) for name in ("steps", "ci_low", "ci_high", "seconds")
