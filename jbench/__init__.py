@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jbench.data.text import text_track
     from jbench.errors import InvalidExperiment, JbenchError, choose
     from jbench.execution.plans import Plan
+    from jbench.execution.pure import Pure, pure
     from jbench.execution.sweeps import Scores
     from jbench.plugins.loading import load_idea, load_track
     from jbench.reporting.report import Report
@@ -38,10 +39,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Arm", "Bound", "Classic", "Comparison", "Fit", "Idea", "InvalidExperiment", "JbenchError", "Model", "Net", "Plan",
-    "Probe", "Recipe", "Report", "Run", "Scores", "Script", "ScriptTrack", "Splits", "Track", "Trainer", "above",
-    "adam", "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare", "compare_unpaired",
-    "core", "data_track", "fit", "load_idea", "load_track", "log_range", "losses", "models", "near", "permutation_test",
-    "probe", "probes", "script", "static", "sweep", "text_track", "trainer",
+    "Probe", "Pure", "Recipe", "Report", "Run", "Scores", "Script", "ScriptTrack", "Splits", "Track", "Trainer",
+    "above", "adam", "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare",
+    "compare_unpaired", "core", "data_track", "fit", "load_idea", "load_track", "log_range", "losses", "models", "near",
+    "permutation_test", "probe", "probes", "pure", "script", "static", "sweep", "text_track", "trainer",
 ]  # fmt: skip
 
 

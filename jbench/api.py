@@ -14,13 +14,17 @@ from jbench.plugins.experiments import Experiment
 from jbench.reporting.report import Report
 from jbench.spec.arm import Arm
 from jbench.spec.idea import AnyTrack, Idea
+from jbench.spec.script import ScriptTrack
 
 
 def benchmark(
-    idea: Idea | str | Path | Sequence[Idea | str | Path],
+    idea: Idea | Arm | str | Path | Sequence[Idea | Arm | str | Path],
     seeds: int | str | None = None,
     seed: int = 0,
     *,
+    baseline: Arm | str | None = None,
+    lower_is_better: bool | None = None,
+    scale: str | None = None,
     track: AnyTrack | str | Sequence[AnyTrack | str] | None = None,
     suite: str | Path | None = None,
     over: Mapping[str, Sequence[Any]] | None = None,
@@ -45,10 +49,14 @@ def benchmark(
     """Tune each idea and its baseline alike, train them on paired seeds, and test the difference.
 
     Args:
-        idea: An `Idea`, a built-in name, a `.py` file or "optax:NAME", or a list of them.
+        idea: An `Idea`, a built-in name, a `.py` file or "optax:NAME", or a list of them. A pure arm or a script
+            may stand by itself, with its `baseline`.
         seeds: The number of paired seeds, or "auto" to stop when the answer is clear. By default the track's own,
             or else 16 under the protocol "studies" and 8 under the others.
         seed: Each value gives a disjoint set of seeds.
+        baseline: The arm to beat, or the name of an idea whose candidate that is, in place of each idea's own.
+        lower_is_better: For an arm with no track: False for a return or an accuracy. By default True.
+        scale: For an arm with no track: "log" compares geometric means.
         track: One or several tracks, in place of each idea's own.
         suite: A built-in set of tracks, or a folder of track files.
         over: The conditions to repeat the experiment in. It maps "budget" (multiples of the track's),
@@ -58,7 +66,8 @@ def benchmark(
         strong_idea: As `strong`, and give the idea the same search.
         epochs: The budget in epochs, in place of the track's.
         steps: The budget in steps, in place of the track's.
-        protocol: How arms are tuned: "studies", "lean" or "classic". By default the track's own.
+        protocol: How arms are tuned: "independent", "lean", "studies" or "classic". By default the first for pure
+            arms, and else the track's own.
         margin: A gain in percent that the experiment should find or rule out.
         chunk: The runs that one device trains at once.
         plan: Overrides for how JAX runs are laid out on the machine.
@@ -80,9 +89,11 @@ def benchmark(
         'harms'
     """
     ideas = several(idea)
-    for each in ideas:
-        if isinstance(each, Arm):
-            raise JbenchError(f"{each.name} is an arm. Pass jbench.Idea(track, {each.name}).")
+    if any(isinstance(each, Arm) for each in ideas):
+        task = ScriptTrack("the task", lower_is_better is not False, scale=scale or "linear")
+        ideas = [_as_idea(each, task, track) if isinstance(each, Arm) else each for each in ideas]
+    if (lower_is_better, scale) != (None, None) and (track or not all(isinstance(each, Arm) for each in several(idea))):
+        raise JbenchError("lower_is_better and scale belong to the track here. Set them there.")
     resources = Resources(
         cache=cache,
         plan=plan_of(plan, chunk),
@@ -94,6 +105,7 @@ def benchmark(
     experiment = Experiment(
         ideas=ideas,
         tracks=several(track),
+        baseline=baseline,
         suite=str(suite) if suite else None,
         over=over or {},
         speedup=speedup,
@@ -108,3 +120,9 @@ def benchmark(
         resources=resources,
     )
     return conduct(experiment, Filing(Path(out).absolute(), force=force) if out else None, progress)[0]
+
+
+def _as_idea(arm: Arm, task: ScriptTrack, track: Any) -> Idea:
+    if arm.has_recipe and not track:
+        raise JbenchError(f"{arm.name} is an arm, and needs a track. Pass jbench.Idea(track, {arm.name}).")
+    return Idea(task, arm)

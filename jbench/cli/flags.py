@@ -19,7 +19,7 @@ TrackName = Annotated[str | None, option("A built-in name or a .py file, in plac
 Baseline = Annotated[str | None, option("Compare against this idea's candidate.", "IDEA")]
 Seed = Annotated[int, Option(help="Each value gives a disjoint set of seeds.")]
 Protocol = Annotated[
-    str | None, option("How arms are tuned. By default the track's own; classic is biased.", "studies|lean|classic")
+    str | None, option("independent, lean, studies or the biased classic. By default the track's own.", "NAME")
 ]
 Strong = Annotated[
     bool, Option("--strong", help="Search all of the baseline's AdamW, and train until more training gains little.")

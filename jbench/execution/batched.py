@@ -157,8 +157,13 @@ class BatchedEvaluator(Evaluator, Generic[T]):
 
     def _grouped(self, arm: Arm, runs: Runs) -> dict[T, list[tuple[int, int, list[float]]]]:
         """Each run's seed, position and traced floats, by the program that trains it."""
-        settings = {id(setting): setting for setting, _ in runs}
-        placed = {name: (self.traced(arm, each), list(arm.split(each)[0].values())) for name, each in settings.items()}
+        by_statics: dict[Hashable, T] = {}
+        placed = {}
+        for name, setting in {id(setting): setting for setting, _ in runs}.items():
+            floats, statics = arm.split(setting)
+            if (key := (tuple(floats), identity(statics))) not in by_statics:
+                by_statics[key] = self.traced(arm, setting)
+            placed[name] = by_statics[key], list(floats.values())
         groups = defaultdict[T, list[tuple[int, int, list[float]]]](list)
         for position, (setting, seed) in enumerate(runs):
             if not (isinstance(seed, Integral) and 0 <= seed < 2**63):

@@ -34,6 +34,7 @@ class Traceable(Protocol):
     arm: Arm
     float_names: list[str]
     steps: int
+    owns_devices: bool  # Its runs then go one at a time, and are not spread over the devices.
 
     def fixed_chunk(self, plan: Plan) -> int | None:
         """Its chunk size under this plan, or None where that follows the number of runs and the memory."""
@@ -108,7 +109,9 @@ class Dispatcher:
     def chunking(self, arm: Traceable, chunk: int | None = None) -> Chunking:
         """The plan's own chunk size, or else this one or the largest so far, as far as memory allows."""
         wanted = self.fixed_chunk(arm) or chunk or max(self._chunks[arm], default=1)
-        return Chunking(min(wanted, self._fitting.get(arm, MAX_CHUNK)), self.plan.devices)
+        return Chunking(
+            min(wanted, self._fitting.get(arm, MAX_CHUNK)), self.plan.devices[: 1 if arm.owns_devices else None]
+        )
 
     def compute(self, job: AnyJob, records: Records, todo: NDArray[Any], hooks: Hooks) -> None:
         """Fill in the `todo` rows, and mark them fresh. Running out of memory halves the chunk."""
@@ -130,7 +133,7 @@ class Dispatcher:
         hooks.progress(done)  # It raises if the experiment has ended meanwhile.
         job, width = compiled.job, compiled.chunking.width
         chunks = [todo[first : first + width] for first in range(0, len(todo), width)]
-        in_flight = min(self.plan.workers_for(compiled.memory()), len(chunks))
+        in_flight = 1 if job.arm.owns_devices else min(self.plan.workers_for(compiled.memory()), len(chunks))
         x64, stop = jax.config.values["jax_enable_x64"], threading.Event()
         running: dict[Segments, int] = {}
 

@@ -150,6 +150,10 @@ class Evaluator(ABC):
         result = {name: getattr(results, name)[0].tolist() for name in names}
         return Once(result, float(results.seconds[0]), measured=measured)
 
+    def has_one_score(self, arm: Arm) -> bool:
+        """Whether the arm's validation and test scores are one number. It is asked after its trials."""
+        return False
+
     def sources(self, arm: Arm) -> list[Path] | None:
         """The files whose change makes the arm train again, or None where its code is known without them."""
         return None

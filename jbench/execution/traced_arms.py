@@ -55,6 +55,8 @@ class TracedArm:
     The user's code is traced for `start`, and once more for the run. The other programs replay that trace.
     """
 
+    owns_devices = False
+
     def __init__(self, source: Source, arm: Arm, floats: Setting, statics: Setting) -> None:
         self.source, self.track, self.arm = source, source.track, arm
         self.float_names, self.statics = list(floats), statics

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jbench.errors import InvalidExperiment, JbenchError
 from jbench.execution.evaluator import Evaluator
-from jbench.experiment.design import Design, depends_on, tune
+from jbench.experiment.design import Design, depends_on, needs_fresh_seeds, scored_afresh, tune
 from jbench.experiment.entries import Entry
 from jbench.experiment.outcomes import judge
 from jbench.experiment.placebos import Placebo, placebos_of
@@ -39,6 +39,7 @@ class Subject:
         design: The protocol, and which sets of seeds to use.
         placebos: The kinds to run. The first is in every experiment, and carries the planted gains.
         decades: The factors that disguise a range lie up to this many decades from 1.
+        scale: The track's.
     """
 
     track: str
@@ -46,6 +47,7 @@ class Subject:
     design: Design
     placebos: Sequence[Placebo]
     decades: float = 1.0
+    scale: str = "linear"
 
     @classmethod
     def of(cls, entry: Entry, rate_only: bool) -> "Subject":
@@ -53,7 +55,14 @@ class Subject:
         baseline = entry.arms["baseline"]
         placebos = placebos_of(baseline, entry.default_baseline)
         decades = 2.0 if baseline is adam else 1.0  # Plain Adam also has to find an optimum far outside its range.
-        return cls(entry.track.name, entry.evaluator, entry.design, placebos[:1] if rate_only else placebos, decades)
+        return cls(
+            entry.track.name,
+            entry.evaluator,
+            entry.design,
+            placebos[:1] if rate_only else placebos,
+            decades,
+            entry.track.scale,
+        )
 
 
 class Scored(NamedTuple):
@@ -99,7 +108,7 @@ def calibrate(
         if progress:
             progress(number + 1)
 
-    design, lower_is_better = subject.design, subject.evaluator.lower_is_better
+    design = subject.design
     rules = [replace(design, seeds=n) for n in counts]
     if not design.tuner.is_biased and max(LOOKS) in counts:
         rules.append(replace(design, seeds="auto"))
@@ -107,11 +116,11 @@ def calibrate(
     for rule in rules:
         by_placebo = {name: each for (name, n), each in scored.items() if n == max(rule.looks)}
         for name, each in by_placebo.items():
-            verdicts = np.array([[_decide(block, rule, lower_is_better).verdict for block in row] for row in each])
+            verdicts = np.array([[_decide(block, rule, subject).verdict for block in row] for row in each])
             rates = {"false_positive": rate(verdicts != UNDECIDED), "false_better": rate(verdicts == BETTER)}
             result["placebos"].append({"placebo": name, "seeds": rule.seeds, "experiments": len(each), **rates})
         carrier = by_placebo[subject.placebos[0].name]
-        result["planted"] += [_planted(carrier, effect, rule, lower_is_better) for effect in effects]
+        result["planted"] += [_planted(carrier, effect, rule, subject) for effect in effects]
     return result
 
 
@@ -142,7 +151,9 @@ def calibrate_grid(
             for idea, exponent in enumerate(rng.uniform(-subject.decades, subject.decades, ideas), start=1):
                 for n, (first, *_) in experiment.blocks(*subject.placebos[0].arms(10**exponent), counts).items():
                     baseline, placebo = penalised(first[:2], first.constant, lower_is_better)
-                    cells[n][f"placebo {idea}"].append(Cell(subject.track, {}, baseline, placebo, lower_is_better))
+                    cells[n][f"placebo {idea}"].append(
+                        Cell(subject.track, {}, baseline, placebo, lower_is_better, scale=subject.scale)
+                    )
         for n in counts:
             for claim, made in _claims(judge_grid(cells[n])).items():
                 false[claim, n].append(made)
@@ -184,6 +195,8 @@ class _Experiment:
             raise InvalidExperiment("The baseline diverges on every seed of this track. Check its data and loss.")
         constant = self.evaluator.constant(baseline, [(studied.tuning.centre, seed) for seed in studied.seeds])
         disguised = tune(self.evaluator, placebo, self.design, n, baseline, "idea")
+        if needs_fresh_seeds(self.evaluator, (baseline, placebo)):
+            studied, disguised = (scored_afresh(self.evaluator, each) for each in (studied, disguised))
         return Scored(studied.results.test, disguised.results.test, constant)
 
 
@@ -235,23 +248,27 @@ def _claims(verdict: GridVerdict) -> dict[str, bool]:
     return claims
 
 
-def _decide(scored: Scored, rule: Design, lower_is_better: bool) -> Comparison:
+def _decide(scored: Scored, rule: Design, subject: Subject) -> Comparison:
     for n, alpha in rule.looks.items():
         baseline, placebo, constant = scored.block(0, n)
-        comparison = judge(baseline, placebo, constant, lower_is_better, alpha=alpha)[1]
+        comparison = judge(baseline, placebo, constant, subject.evaluator.lower_is_better, subject.scale, alpha=alpha)[
+            1
+        ]
         if comparison.settled:
             break
     return comparison
 
 
-def _planted(scored: list[list[Scored]], effect: float, rule: Design, lower_is_better: bool) -> dict[str, Any]:
-    share = -effect / 100 if lower_is_better else effect / 100
+def _planted(scored: list[list[Scored]], effect: float, rule: Design, subject: Subject) -> dict[str, Any]:
+    share = -effect / 100 if subject.evaluator.lower_is_better else effect / 100
     in_units = share * np.nanmean(np.abs([block.baseline for row in scored for block in row]))
+    if subject.scale == "log":
+        in_units = np.log1p(share)
 
     def improved(block: Scored) -> Scored:
         return block._replace(placebo=block.placebo + share * np.abs(block.placebo))
 
-    found = [[_decide(improved(block), rule, lower_is_better) for block in row] for row in scored]
+    found = [[_decide(improved(block), rule, subject) for block in row] for row in scored]
 
     def covered(truth: float, ends: Callable[[Comparison], tuple[Any, Any]]) -> dict[str, Any]:
         return rate([[None in (low, high) or low <= truth <= high for low, high in map(ends, row)] for row in found])

@@ -1,12 +1,12 @@
 """Where `lean` believes an arm's optimum to be, from the pilot and the seeds so far."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from jbench.experiment.ledger import Position
-from jbench.experiment.pilot import SPACING, margin, noise_level
+from jbench.experiment.pilot import SPACING, good_values, margin, noise_level
 
 # A sweep counts as this many picks when its good values have a standard deviation of one spacing, and grows with their
 # variance. So on a sharp optimum the picks soon outweigh the sweeps. On a flat one they are mostly noise, and do not.
@@ -59,7 +59,7 @@ class Contender:
         noise, (first, *others) = noise_level(self.margins), self.centre
         means, variances = [], []
         for sweep in sweeps:
-            mean, variance = _good_values(sweep, noise)
+            mean, variance = good_values([position[0] for position in sweep], list(sweep.values()), noise)
             # The other ranges have moved since this sweep, and the first one's best value with them.
             moves = zip(self.slope, others, next(iter(sweep))[1:], strict=True)
             means.append(mean + sum(slope * (now - then) for slope, now, then in moves))
@@ -76,17 +76,3 @@ def _settled(items: list[Item]) -> list[Item]:
 
 def _mean(rows: Sequence[Sequence[float]]) -> tuple[float, ...]:
     return tuple(sum(column) / len(rows) for column in zip(*rows, strict=True))
-
-
-def _good_values(sweep: Mapping[Position, float], noise: float) -> tuple[float, float]:
-    """The mean and variance of a sweep's values, weighted by how near their losses are to the best."""
-    values, lowest = [position[0] for position in sweep], min(sweep.values())
-    weights = []
-    for i, loss in enumerate(sweep.values()):
-        # The pilot's values lie closer together near its best, so each stands for less of the range there.
-        left, right = max(i - 1, 0), min(i + 1, len(values) - 1)
-        width = (values[right] - values[left]) / (right - left) if right > left else 1.0
-        weights.append(width * (math.exp((lowest - loss) / noise) if noise else loss == lowest))
-    total = sum(weights)
-    mean = sum(weight * value for weight, value in zip(weights, values, strict=True)) / total
-    return mean, sum(weight * (value - mean) ** 2 for weight, value in zip(weights, values, strict=True)) / total

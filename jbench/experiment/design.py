@@ -1,14 +1,15 @@
 """How an experiment is run: its protocol, its seeds, and when it looks at the evidence."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 from jbench.errors import InvalidExperiment, JbenchError, choose
 from jbench.execution.evaluator import Evaluator
 from jbench.experiment.classic import Classic
+from jbench.experiment.independent import Independent
 from jbench.experiment.lean import Lean
-from jbench.experiment.protocol import Protocol, Search, shared_lists, shared_ranges
+from jbench.experiment.protocol import FRESH_SEEDS, Protocol, Search, equal_lists, shared_lists, shared_ranges
 from jbench.experiment.studied import Studied
 from jbench.experiment.studies import Studies
 from jbench.spec.arm import Arm
@@ -16,7 +17,12 @@ from jbench.stats.comparison import check_margin
 from jbench.stats.permutation import MAX_PAIRS
 from jbench.stats.verdicts import ALPHA, LOOKS, MIN_SEEDS
 
-PROTOCOLS: dict[str, Protocol] = {"studies": Studies(), "lean": Lean(), "classic": Classic()}
+PROTOCOLS: dict[str, Protocol] = {
+    "independent": Independent(),
+    "studies": Studies(),
+    "lean": Lean(),
+    "classic": Classic(),
+}
 _BLOCK = 1_000_000
 
 
@@ -85,6 +91,7 @@ class Design:
         """The tuning of an arm on the first `n` seeds."""
         return Search(
             arm=arm,
+            opponent=opponent,
             seeds=self.evaluation_seeds(n),
             pilot_seeds=self.pilot_seeds,
             ranges=shared_ranges(arm, opponent),
@@ -102,6 +109,19 @@ def tune(
     return design.tuner.tune(evaluator, design.search(arm, n, opponent, role), so_far)
 
 
+def needs_fresh_seeds(evaluator: Evaluator, arms: Collection[Arm]) -> bool:
+    """Whether picks were made by the very score that is compared. All these arms are then scored afresh."""
+    return any(arm.tuned for arm in arms) and any(evaluator.has_one_score(arm) for arm in arms)
+
+
+def scored_afresh(evaluator: Evaluator, studied: Studied) -> Studied:
+    """Each pick trained once more on a fresh seed, so that it keeps none of the luck that won."""
+    afresh = replace(studied, seed_offset=FRESH_SEEDS)
+    results = evaluator.evaluate(studied.arm, afresh.runs)
+    seconds = studied.seconds + float(results.seconds.sum())
+    return replace(afresh, results=replace(results, validation=studied.results.validation), seconds=seconds)
+
+
 def depends_on(arm: Arm, opponent: Arm) -> Hashable:
     """All that `tune` takes from the opponent. Opponents with equal values here give the arm the same scores."""
-    return tuple(shared_ranges(arm, opponent)), tuple(shared_lists(arm, opponent))
+    return tuple(shared_ranges(arm, opponent)), tuple(shared_lists(arm, opponent)), tuple(equal_lists(arm, opponent))

@@ -1,23 +1,24 @@
 """The experiment: tune every arm in every condition, score them on paired seeds, and test the differences."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jbench.execution.evaluator import Evaluator
-from jbench.experiment.design import Design, depends_on, tune
+from jbench.experiment import fairness
+from jbench.experiment.design import Design, depends_on, needs_fresh_seeds, scored_afresh, tune
 from jbench.experiment.entries import Entry, opponent_of
 from jbench.experiment.outcomes import BaselineBudget, GridOutcome, Outcome, conclude, outcome_of
 from jbench.experiment.recording import Recorder
 from jbench.experiment.studied import Studied
 from jbench.experiment.toys import toy_warnings
 from jbench.spec.arm import Arm
-from jbench.stats.comparison import penalised
+from jbench.stats.comparison import Comparison, on_scale, penalised
 from jbench.stats.overall import label
 from jbench.stats.speedup import Speedup, next_multiple, speedup
 
@@ -34,6 +35,7 @@ class GridArm:
     budget: float
     stage: str
     studied: Studied | None = None
+    _afresh: Studied | None = None
 
     def reach(self, n: int) -> Studied:
         if self.studied is None or len(self.studied.seeds) < n:
@@ -44,6 +46,16 @@ class GridArm:
             )
             self.studied = replace(studied, every_run=list(self._recorder.runs.values()))
         return self.studied
+
+    def scored(self, n: int, afresh: bool) -> Studied:
+        """As `reach`. With `afresh`, each pick's score is that of one more run on a fresh seed."""
+        studied = self.reach(n)
+        if not afresh:
+            return studied
+        if self._afresh is None or self._afresh.seeds != studied.seeds:
+            studied = scored_afresh(cast(Evaluator, self._recorder), studied)
+            self._afresh = replace(studied, every_run=list(self._recorder.runs.values()))
+        return self._afresh
 
     @cached_property
     def _recorder(self) -> Recorder:
@@ -89,7 +101,7 @@ class Grid:
             baseline = self._arm(outcome.entry, "baseline")
             if baseline not in toys:
                 toys[baseline] = toy_warnings(baseline.evaluator, outcome.arms["baseline"])
-            outcome.warnings += toys[baseline]
+            outcome.warnings += [*toys[baseline], *fairness.warnings(outcome)]
             if probes := outcome.entry.idea.probes:
                 candidate, evaluator = outcome.arms["idea"], outcome.entry.evaluator
                 evaluator.stage = "probes"
@@ -129,7 +141,8 @@ class Grid:
 
     def _outcome(self, entry: Entry, look: int) -> Outcome:
         n, alpha = list(entry.design.looks.items())[look]
-        arms = {role: self._arm(entry, role).reach(n) for role in entry.arms}
+        afresh = needs_fresh_seeds(entry.evaluator, entry.arms.values())
+        arms = {role: self._arm(entry, role).scored(n, afresh) for role in entry.arms}
         baseline = arms["baseline"]
         constant = entry.evaluator.constant(baseline.arm, [(baseline.tuning.centre, seed) for seed in baseline.seeds])
         return outcome_of(entry, arms, constant, alpha)
@@ -140,8 +153,10 @@ class Grid:
         lower_is_better = entry.evaluator.lower_is_better
         scores = {1.0: outcome.scores["baseline"]}
         seconds = {1.0: seconds_a_run(outcome.arms["baseline"])}
-        while (multiple := next_multiple(idea, scores, lower_is_better)) is not None:
-            studied = self._arm(entry, "baseline", multiple).reach(len(idea))
+        while (multiple := next_multiple(*_on_scale(idea, scores, entry.track.scale), lower_is_better)) is not None:
+            studied = self._arm(entry, "baseline", multiple).scored(
+                len(idea), afresh=bool(outcome.arms["idea"].seed_offset)
+            )
             scores[multiple] = penalised([studied.results.test, scores[1.0]], outcome.constant, lower_is_better)[0]
             seconds[multiple] = seconds_a_run(studied)
         outcome.baseline_budgets = [
@@ -152,8 +167,7 @@ class Grid:
             idea,
             seconds_a_run(outcome.arms["idea"]),
             outcome.baseline_budgets,
-            lower_is_better,
-            outcome.comparison.alpha,
+            outcome.comparison,
         )
 
 
@@ -166,19 +180,22 @@ def seconds_a_run(studied: Studied) -> float | None:
 
 
 def speedup_of(
-    idea: ArrayLike, idea_seconds: float | None, budgets: Sequence[BaselineBudget], lower_is_better: bool, alpha: float
+    idea: ArrayLike, idea_seconds: float | None, budgets: Sequence[BaselineBudget], comparison: Comparison
 ) -> Speedup:
     """The speed-up from just what a report stores, so that an audit gets the same figures."""
     seconds = {budget.multiple: budget.seconds for budget in budgets if budget.seconds}
     timed = idea_seconds is not None and len(seconds) == len(budgets)
     return speedup(
-        np.asarray(idea, float),
-        {budget.multiple: np.array(budget.per_seed) for budget in budgets},
-        lower_is_better,
+        *_on_scale(idea, {budget.multiple: budget.per_seed for budget in budgets}, comparison.scale),
+        comparison.lower_is_better,
         idea_seconds=idea_seconds if timed else None,
         baseline_seconds=seconds if timed else None,
-        alpha=alpha,
+        alpha=comparison.alpha,
     )
+
+
+def _on_scale(idea: ArrayLike, baseline: Mapping[float, ArrayLike], scale: str) -> tuple[Any, dict[float, Any]]:
+    return on_scale(idea, scale), {multiple: on_scale(scores, scale) for multiple, scores in baseline.items()}
 
 
 def _settled(result: GridOutcome) -> bool:

@@ -77,20 +77,21 @@ def _study(evaluator: Evaluator, search: Search, so_far: Studied | None) -> Stud
     contenders, warnings = _pilot(ledger, [*search.pilot_seeds, *seeds[:_SPARE_PILOTS]], len(ranges), search.lists)
     centre = ledger.setting(contenders[0].combination, contenders[0].centre)
     in_pilot = len(so_far.tuning.tried) if so_far else len(ledger.finished.rows)
-    picks: list[Trial] = []
+    lines: list[list[Trial]] = []
     for wave in _waves(len(seeds)):
-        if picks and ranges:
+        if lines and ranges:
             contenders = _still_contending(contenders)
             _sweep_where_flat(ledger, contenders, seeds[: wave.start])
-        picks += _picks(ledger, contenders, seeds[wave], len(ranges))
+        lines += _last_lines(ledger, contenders, seeds[wave], len(ranges))
 
+    picks = [line[_best(losses)] for line, losses in zip(lines, ledger.losses(lines), strict=True)]
     rows, settings, parts = ledger.finished
     every = Results.concatenate(parts)
     picked = every[[rows[pick] for pick in picks]]
     tried = list(map(Tried, settings[:in_pilot], every.validation[:in_pilot, None]))
     return Studied(
         arm=arm,
-        tuning=Tuning(centre, tried, warnings, float(every.seconds[:in_pilot].sum())),
+        tuning=Tuning(centre, tried, warnings, float(every.seconds[:in_pilot].sum()), spread=contenders[0].spread),
         seeds=list(seeds),
         picks=[settings[rows[pick]] for pick in picks],
         results=replace(picked, test=np.where(np.isnan(picked.validation), np.nan, picked.test)),
@@ -98,6 +99,7 @@ def _study(evaluator: Evaluator, search: Search, so_far: Studied | None) -> Stud
         trials=len(contenders) * trials(len(ranges)),
         diverged_runs=int(np.isnan(every.validation[in_pilot:]).sum()),
         seconds=float(every.seconds[in_pilot:].sum()),
+        last_line=every.validation[[[rows[run] for run in line] for line in lines]] if ranges else None,
         finished=ledger.finished,
     )
 
@@ -158,8 +160,10 @@ def _sweep_where_flat(ledger: Ledger, contenders: list[Contender], earlier: Sequ
         contender.estimate()
 
 
-def _picks(ledger: Ledger, contenders: list[Contender], seeds: Sequence[int], shared_ranges: int) -> list[Trial]:
-    """One wave: each seed searches within each contender, and picks the best of them."""
+def _last_lines(
+    ledger: Ledger, contenders: list[Contender], seeds: Sequence[int], shared_ranges: int
+) -> list[list[Trial]]:
+    """One wave: each seed searches within each contender, and gets the last trials of the one that won."""
     searches = [_Search(each, seed, each.centre, list(each.slope)) for seed, each in product(seeds, contenders)]
     for index in range(1, shared_ranges):
         _search_other_range(ledger, searches, index)
@@ -171,9 +175,9 @@ def _picks(ledger: Ledger, contenders: list[Contender], seeds: Sequence[int], sh
         search.contender.record(search.position, losses, search.slopes)
     for contender in contenders:
         contender.estimate()
-    by_seed = (searches[at : at + len(contenders)] for at in range(0, len(searches), len(contenders)))
-    winners = [min(own, key=lambda search: search.loss) for own in by_seed]
-    return [winner.run(winner.position) for winner in winners]
+    by_seed = (range(at, at + len(contenders)) for at in range(0, len(searches), len(contenders)))
+    winners = [min(own, key=lambda i: searches[i].loss) for own in by_seed]
+    return [list(map(searches[i].run, lines[i])) for i in winners]
 
 
 def _search_other_range(ledger: Ledger, searches: list[_Search], index: int) -> None:

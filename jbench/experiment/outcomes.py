@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jbench.core.experiments import worst
 from jbench.errors import InvalidExperiment
 from jbench.execution.evaluator import Evaluator, Measured
 from jbench.experiment.entries import Entry, without
@@ -16,7 +17,7 @@ from jbench.stats.comparison import Comparison, compare, invalidity, mostly_fail
 from jbench.stats.overall import Cell, GridVerdict, judge_each, judge_grid
 from jbench.stats.speedup import Speedup
 from jbench.stats.unpaired import compare_unpaired
-from jbench.stats.verdicts import ALPHA
+from jbench.stats.verdicts import ALPHA, MIN_SEEDS
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,18 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def at_ceiling(self) -> bool:
+        """Whether both arms often reach the very best score of all, which then is likely the best that there is."""
+        arms = [self.arms[role].results for role in ("baseline", "idea")]
+        tests = np.concatenate([each.test for each in arms])
+        for scores in ([each.test for each in arms], [each.validation for each in arms]):
+            best = worst(np.concatenate(scores), not self.comparison.lower_is_better)
+            shares = [np.mean(each == best) for each in scores]
+            if min(shares) >= 1 / 4 and sum(shares) >= 1 and np.isclose(np.median(tests), best, rtol=0.05):
+                return min(map(len, scores)) >= MIN_SEEDS
+        return False
+
+    @property
     def seeds(self) -> list[int | str]:
         return list(self.entry.finished_seeds or self.arms["idea"].seeds)
 
@@ -65,7 +78,13 @@ class GridOutcome:
         """Each part's verdict and p, corrected for all the grid's parts. An invalid row's have none."""
         cells = {
             (each, part): Cell(
-                part, {}, each.scores[without(part)], each.scores["idea"], effect.lower_is_better, each.seeds
+                part,
+                {},
+                each.scores[without(part)],
+                each.scores["idea"],
+                effect.lower_is_better,
+                each.seeds,
+                scale=effect.scale,
             )
             for each in self.outcomes
             for part, effect in each.parts.items()
@@ -88,6 +107,7 @@ def judge(
     idea: NDArray[Any],
     constant: NDArray[Any],
     lower_is_better: bool,
+    scale: str,
     margin: float | None = None,
     alpha: float = ALPHA,
 ) -> tuple[list[NDArray[Any]], Comparison]:
@@ -95,15 +115,17 @@ def judge(
     scores = penalised([baseline, idea], constant, lower_is_better)
     if not np.isfinite(scores).all():
         raise InvalidExperiment("No run has a finite score, nor has a constant. Check the data and the loss for NaN.")
-    return scores, compare(scores[0], scores[1], lower_is_better, margin=margin, alpha=alpha)
+    return scores, compare(scores[0], scores[1], lower_is_better, margin=margin, alpha=alpha, scale=scale)
 
 
 def outcome_of(entry: Entry, arms: Mapping[str, Studied], constant: NDArray[Any], alpha: float) -> Outcome:
     lower_is_better = entry.evaluator.lower_is_better
     tests = {role: studied.results.test for role, studied in arms.items()}
-    margin, invalid = entry.design.margin, None
+    margin, scale, invalid = entry.design.margin, entry.track.scale, None
     if entry.paired:
-        (baseline, idea), comparison = judge(tests["baseline"], tests["idea"], constant, lower_is_better, margin, alpha)
+        (baseline, idea), comparison = judge(
+            tests["baseline"], tests["idea"], constant, lower_is_better, scale, margin, alpha
+        )
         invalid = invalidity(baseline, constant, lower_is_better)
     else:
         baseline, idea = penalised([tests["baseline"], tests["idea"]], None, lower_is_better)
@@ -120,12 +142,12 @@ def outcome_of(entry: Entry, arms: Mapping[str, Studied], constant: NDArray[Any]
     for role in arms.keys() - {"baseline", "idea"}:
         outcome.scores[role] = penalised([baseline, idea, tests[role]], constant, lower_is_better)[2]
     for part in entry.idea.parts or ():
-        outcome.parts[part] = compare(outcome.scores[without(part)], idea, lower_is_better, alpha=alpha)
+        outcome.parts[part] = compare(outcome.scores[without(part)], idea, lower_is_better, alpha=alpha, scale=scale)
     if "off" in arms:
         off = outcome.scores["off"]
         outcome.ablation = (
-            compare(baseline, off, lower_is_better, alpha=alpha),
-            compare(off, idea, lower_is_better, alpha=alpha),
+            compare(baseline, off, lower_is_better, alpha=alpha, scale=scale),
+            compare(off, idea, lower_is_better, alpha=alpha, scale=scale),
         )
     return outcome
 
@@ -144,6 +166,7 @@ def conclude(outcomes: Sequence[Outcome]) -> GridOutcome:
                 lower_is_better=entry.evaluator.lower_is_better,
                 seeds=outcome.seeds if entry.paired else None,
                 paired=entry.paired,
+                scale=entry.track.scale,
             )
             cells.setdefault(entry.idea.name, []).append(cell)
     verdict = judge_grid(cells, outcomes[0].comparison.alpha) if cells else GridVerdict([], None, [])

@@ -42,6 +42,7 @@ class Line(NamedTuple):
     losses: NDArray[Any]  # `[values, seeds]`, around the best value
     plateau_end: float | None = None
     idle: bool = False
+    spread: float = 0.0
 
 
 class _Search(NamedTuple):
@@ -68,6 +69,7 @@ class Tuning:
         seconds: The time that its runs took.
         starts: Under `studies`, where each seed's searches begin: one for each combination of shared choices that
             the pilot could not rule out.
+        spread: The standard deviation, in decades, of the first range's values that score about as well as the best.
     """
 
     centre: Setting
@@ -75,6 +77,7 @@ class Tuning:
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0
     starts: list[Setting] = field(default_factory=list)
+    spread: float = 0.0
 
 
 def rank(losses: NDArray[Any]) -> tuple[int, float]:
@@ -115,6 +118,7 @@ def pilot(
         searches = [best, *(each for each, out in zip(searches[1:], behind[1:], strict=True) if not out)]
     tuning.centre, tuning.starts = best.centre, [each.start(ranges[1:]) for each in searches]
     lines = best.lines.items()
+    tuning.spread = next((line.spread for _, line in lines), 0.0)
     tuning.warnings += [unbracketed_warning(name, best.centre[name]) for name, line in lines if not line.bracketed]
     tuning.warnings += [idle_warning(name) for name, line in lines if line.idle]
     return tuning
@@ -153,6 +157,19 @@ def noise_level(margins: Sequence[float]) -> float:
         return 0.0
     most = 3 * statistics.median(finite)
     return 1.75 * sum([min(each, most) for each in finite]) / len(finite)
+
+
+def good_values(values: Sequence[float], losses: Sequence[float], noise: float) -> tuple[float, float]:
+    """The mean and variance of a sweep's values, weighted by how near their losses are to the best."""
+    lowest, weights = min(losses), []
+    for i, loss in enumerate(losses):
+        # The pilot's values lie closer together near its best, so each stands for less of the range there.
+        left, right = max(i - 1, 0), min(i + 1, len(values) - 1)
+        width = (values[right] - values[left]) / (right - left) if right > left else 1.0
+        weights.append(width * (math.exp((lowest - loss) / noise) if noise else loss == lowest))
+    total = sum(weights)
+    mean = sum(weight * value for weight, value in zip(weights, values, strict=True)) / total
+    return mean, sum(weight * (value - mean) ** 2 for weight, value in zip(weights, values, strict=True)) / total
 
 
 def clearly_behind(losses: NDArray[Any], noise: float) -> NDArray[np.bool_]:
@@ -220,7 +237,10 @@ def _line(axis: Range, losses: Callable[[Iterable[float]], NDArray[Any]]) -> Lin
     if worse and not worse[0] < best < worse[-1]:
         plateau_end = value(worse[0] - 2 if best < worse[0] else worse[-1] + 2)
     centre = value(_soft_minimum(fine, near_best))
-    return Line(lowest, centre, idle or low < best < high, near_best, plateau_end, idle)
+    noise = noise_level([margin(each) for each in np.nan_to_num(near_best, nan=np.inf).T.tolist()])
+    sweeps = [each for each in np.nan_to_num(losses(map(value, coarse)), nan=np.inf).T.tolist() if min(each) < np.inf]
+    spread = SPACING * math.sqrt(np.mean([good_values(coarse, each, noise)[1] for each in sweeps] or 0))
+    return Line(lowest, centre, idle or low < best < high, near_best, plateau_end, idle, spread)
 
 
 def _clearly_worse(losses: NDArray[Any], best: int) -> list[int]:

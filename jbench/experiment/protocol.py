@@ -13,6 +13,8 @@ from jbench.spec.arm import Arm
 from jbench.spec.axes import RATE_NAMES
 
 _REHEARSED_SEEDS = 16
+# Added to an evaluation seed, these give seeds that nothing else uses: to score a pick afresh, and to tune on the side.
+FRESH_SEEDS, SPARE_SEEDS = 200_000, 300_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,19 +23,25 @@ class Search:
 
     Attributes:
         arm: The arm to tune.
+        opponent: The arm that it is compared with.
         seeds: The evaluation seeds.
         pilot_seeds: Seeds that only tune.
         ranges: The ranges that its opponent tunes too, the rate first.
         lists: Likewise the lists of choices.
-        is_baseline: Its role, which only a biased protocol heeds.
+        is_baseline: Its role.
     """
 
     arm: Arm
+    opponent: Arm
     seeds: Sequence[int]
     pilot_seeds: Sequence[int]
     ranges: Sequence[str]
     lists: Sequence[str]
     is_baseline: bool
+
+    @property
+    def equal_lists(self) -> list[str]:
+        return equal_lists(self.arm, self.opponent)
 
 
 class Protocol(ABC):
@@ -98,6 +106,12 @@ def shared_lists(arm: Arm, opponent: Arm) -> list[str]:
     """The lists of choices that both arms tune."""
     theirs = {_common_name(name) for name in opponent.tuned if name in opponent.choices}
     return [name for name in arm.tuned if name in arm.choices and _common_name(name) in theirs]
+
+
+def equal_lists(arm: Arm, opponent: Arm) -> list[str]:
+    """Those of them that are as long in both."""
+    theirs = {_common_name(name): len(axis.values) for name, axis in opponent.choices.items()}
+    return [name for name in shared_lists(arm, opponent) if theirs[_common_name(name)] == len(arm.choices[name].values)]
 
 
 def _common_name(name: str) -> str:

@@ -3,6 +3,10 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from jbench.execution.evaluator import Results
 from jbench.experiment.ledger import Trained
@@ -26,6 +30,8 @@ class Studied:
         trials: How many runs the last seed chose among.
         diverged_runs: How many runs after the pilot diverged.
         seconds: The time that the runs after the pilot took.
+        last_line: `[seeds, trials]`: the validation scores of the evenly spaced trials that each seed picked from last.
+        seed_offset: What was added to each seed for the runs behind `results`.
         finished: Under `lean`, every run, from which more seeds go on.
         every_run: The scores of all its runs, the pilot's too. The grid records them, and not the protocol.
     """
@@ -39,13 +45,15 @@ class Studied:
     trials: int
     diverged_runs: int
     seconds: float
+    last_line: NDArray[Any] | None = None
+    seed_offset: int = 0
     finished: Trained | None = None
     every_run: Sequence[ScoredRun] = ()
 
     @property
     def runs(self) -> list[tuple[Setting, int]]:
-        """Each pick with its seed."""
-        return list(zip(self.picks, self.seeds, strict=True))
+        """Each pick, with the seed that it was scored on."""
+        return [(pick, seed + self.seed_offset) for pick, seed in zip(self.picks, self.seeds, strict=True)]
 
     @property
     def typical(self) -> Setting:
@@ -57,6 +65,7 @@ class Studied:
 
     def then(self, more: "Studied") -> "Studied":
         """These seeds, followed by more from the same pilot."""
+        lines = [each.last_line for each in (self, more) if each.last_line is not None]
         return replace(
             self,
             seeds=self.seeds + more.seeds,
@@ -65,4 +74,5 @@ class Studied:
             tried=self.tried + more.tried,
             diverged_runs=self.diverged_runs + more.diverged_runs,
             seconds=self.seconds + more.seconds,
+            last_line=np.concatenate(lines) if lines else None,
         )

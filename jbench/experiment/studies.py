@@ -109,4 +109,5 @@ def study(evaluator: Evaluator, arm: Arm, tuning: Tuning, seeds: Sequence[int], 
         trials=len(every) // len(seeds),
         diverged_runs=int(np.isnan(every.validation).sum()),
         seconds=float(every.seconds.sum()),
+        last_line=results.validation.reshape(-1, TRIALS)[rows // TRIALS] if shared else None,
     )

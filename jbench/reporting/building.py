@@ -23,7 +23,7 @@ from jbench.reporting import cautions, findings, headlines, wording
 from jbench.reporting.findings import Details, Findings, Result, Row
 from jbench.spec.axes import describe, describe_space
 from jbench.spec.predictions import Probe
-from jbench.stats.comparison import confidence, std
+from jbench.stats.comparison import confidence, mean_of, std
 from jbench.stats.verdicts import system_verdict
 
 _CURVE_POINTS = 100
@@ -132,7 +132,7 @@ def _details(outcome: Outcome, grid: GridOutcome, origin: Origin) -> Details:
     entry, evaluator = outcome.entry, outcome.entry.evaluator
     task = evaluator.task_facts()
     baseline, candidate = outcome.arms["baseline"], outcome.arms["idea"]
-    scores = {role: seed_scores(each) for role, each in outcome.scores.items()}
+    scores = {role: seed_scores(each, entry.track.scale) for role, each in outcome.scores.items()}
     off = None
     if outcome.ablation:
         against_baseline, against_off = outcome.ablation
@@ -158,6 +158,8 @@ def _details(outcome: Outcome, grid: GridOutcome, origin: Origin) -> Details:
         population=population,
         data_notes=cautions.still_true(task.notes, entry),
         invalid=outcome.invalid,
+        one_score=any(evaluator.has_one_score(each.arm) for each in outcome.arms.values()),
+        at_ceiling=outcome.at_ceiling,
         baseline=findings.BaselineRecord(**_arm(outcome, "baseline", grid), full=scores["baseline"]),
         idea=findings.IdeaRecord(**_arm(outcome, "idea", grid), **asdict(scores["idea"])),
         off=off,
@@ -208,8 +210,8 @@ def _reproduce(outcome: Outcome, task: TaskFacts, origin: Origin, row: int) -> f
     )
 
 
-def seed_scores(scores: NDArray[Any]) -> findings.SeedScores:
-    mean = float(scores.mean(dtype=float))
+def seed_scores(scores: NDArray[Any], scale: str) -> findings.SeedScores:
+    mean = mean_of(scores, scale)
     return findings.SeedScores(mean=mean, std=std(scores), n=len(scores), per_seed=as_json(scores))
 
 
@@ -219,7 +221,7 @@ def _part(outcome: Outcome, part: str, grid: GridOutcome) -> findings.PartRecord
     verdict, p_value = grid.part_verdicts.get((outcome, part), (None, effect.p_value))
     return findings.PartRecord(
         **_arm(outcome, role, grid),
-        **asdict(seed_scores(outcome.scores[role])),
+        **asdict(seed_scores(outcome.scores[role], effect.scale)),
         part=part,
         effect=effect,
         practical_verdict=verdict,

@@ -225,7 +225,10 @@ class Reproduce(Struct, frozen=True, kw_only=True):
 
 
 class Details(Struct, frozen=True, kw_only=True):
-    """All that is known of one idea in one condition. `baseline_budgets` are the runs behind a speed-up."""
+    """All that is known of one idea in one condition. `baseline_budgets` are the runs behind a speed-up.
+
+    With `one_score` the runs had no held-out data. `at_ceiling` says that both arms reach the best score that there is.
+    """
 
     bench_version: Literal[1, 2, 3]
     idea_name: str
@@ -234,12 +237,14 @@ class Details(Struct, frozen=True, kw_only=True):
     model: str | None
     metric: str
     metric_direction: Literal["lower is better", "higher is better"]
-    protocol: Literal["studies", "lean", "classic", "finished"]
+    protocol: Literal["independent", "studies", "lean", "classic", "finished"]
     n_seeds: Count
     looks: Annotated[list[Look], Meta(min_length=1)]
     population: Literal["fresh", "resplit", "same", "unknown"]
     data_notes: list[str]
     invalid: str | None
+    one_score: bool = False
+    at_ceiling: bool = False
     baseline: BaselineRecord
     idea: IdeaRecord
     off: OffRecord | None

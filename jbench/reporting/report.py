@@ -206,11 +206,20 @@ class Report(Mapping[str, Any]):
         """
         if self._weights is None:
             raise JbenchError(
-                "This report holds no weights: it was saved, or is not of JAX runs. "
+                "This report holds no weights or outputs: it was saved, or is not of JAX runs. "
                 "For a JAX idea, call jbench.benchmark again: stored runs make it quick."
             )
         choose("arm", role, self.arms(row))
         return self._weights(row or 0, role)
+
+    def outputs(self, role: str = "idea", row: int | None = None) -> Any:
+        """All but the scores that a pure arm returned for each seed, stacked. It trains those runs again.
+
+        Args:
+            role: "baseline", "idea", "off" or "without PART".
+            row: In a grid, the position in `results`.
+        """
+        return self.weights(role, row)
 
     @property
     def _is_grid(self) -> bool:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jbench.reporting.audit import Audit, weak_tuning
 from jbench.reporting.findings import Details, Findings, Mechanism, PartRecord, Row, SingleFindings
 from jbench.reporting.report import Report
 from jbench.reporting.stored import Damaged
-from jbench.stats.comparison import Comparison, compare, confidence, invalidity, mostly_failed, penalised, std
+from jbench.stats.comparison import Comparison, compare, confidence, invalidity, mean_of, mostly_failed, penalised, std
 from jbench.stats.overall import Cell, judge_each, judge_grid
 from jbench.stats.unpaired import compare_unpaired
 from jbench.stats.verdicts import ALPHA, BETTER, EXACT_PAIRS, LOOKS, PRACTICAL, system_verdict
@@ -118,7 +119,7 @@ def _row(audit: Audit, place: str, row: Row) -> None:
     for role, arm in details.arms.items():
         name, values = f"{place}{role}{'.full' if role == 'baseline' else ''}", np.array(arm.scores.per_seed)
         audit.expect(f"{name}.n", arm.scores.n, len(values))
-        audit.expect(f"{name}.mean", arm.scores.mean, float(values.mean()))
+        audit.expect(f"{name}.mean", arm.scores.mean, mean_of(values, stated.scale))
         audit.expect(f"{name}.std", arm.scores.std, std(values))
         audit.expect(f"{place}{role}.diverged", arm.diverged, len(arm.diverged_seeds))
     looks = LOOKS if details.reproduce.seeds_asked == "auto" else {n: ALPHA}
@@ -127,10 +128,9 @@ def _row(audit: Audit, place: str, row: Row) -> None:
     audit.expect(f"{place}the last look's p_value", details.looks[-1].p_value, stated.p_value)
     alpha, margin = looks.get(n, ALPHA), stated.margin["percent"] if stated.margin else None
     constant = np.array(details.constant.per_seed, float)
+    paired = partial(compare, lower_is_better=lower_is_better, alpha=alpha, scale=stated.scale, formulas=formulas)
     if stated.paired:
-        found = compare(
-            scores["baseline"], scores["idea"], lower_is_better, margin=margin, alpha=alpha, formulas=formulas
-        )
+        found = paired(scores["baseline"], scores["idea"], margin=margin)
         invalid = invalidity(scores["baseline"], constant, lower_is_better)
     else:
         found = compare_unpaired(scores["baseline"], scores["idea"], lower_is_better, margin=margin, alpha=alpha)
@@ -144,8 +144,8 @@ def _row(audit: Audit, place: str, row: Row) -> None:
     if np.isfinite(constant).any():
         audit.expect(f"{place}constant.mean", details.constant.mean, float(np.nanmean(constant)))
     if details.off:
-        against_baseline = compare(scores["baseline"], scores["off"], lower_is_better, alpha=alpha, formulas=formulas)
-        against_off = compare(scores["off"], scores["idea"], lower_is_better, alpha=alpha, formulas=formulas)
+        against_baseline = paired(scores["baseline"], scores["off"])
+        against_off = paired(scores["off"], scores["idea"])
         _comparison(audit, f"{place}off.scaffolding", details.off.scaffolding, against_baseline)
         _comparison(audit, f"{place}off.effect", details.off.effect, against_off)
     _diverged(audit, place, details)
@@ -178,8 +178,7 @@ def _result(audit: Audit, place: str, row: Row, found: Comparison) -> None:
             details.idea.scores.per_seed,
             details.idea.seconds_a_run,
             details.baseline_budgets,
-            details.lower_is_better,
-            found.alpha,
+            found,
         )
         _fields(audit, f"{place}speedup", asdict(result.speedup), asdict(recomputed))
 
@@ -237,6 +236,7 @@ def _overall(audit: Audit, findings: Findings) -> None:
                 lower_is_better=details.lower_is_better,
                 seeds=details.reproduce.seeds if details.comparison.paired else None,
                 paired=details.comparison.paired,
+                scale=details.comparison.scale,
             )
             cells.setdefault(result.idea, []).append(cell)
     audit.expect("the ideas in overall", [each.idea for each in findings.overall], list(cells))
@@ -265,14 +265,19 @@ def _parts(audit: Audit, findings: Findings) -> None:
     judged: dict[str, tuple[PartRecord, Cell]] = {}
     alpha = findings.rows[0].details.comparison.alpha
     for place, (_, details) in zip(places_of(findings), findings.rows, strict=True):
-        scores = _scores(details)
+        scores, scale = _scores(details), details.comparison.scale
         for i, part in enumerate(details.parts):
             name, pair = f"{place}parts[{i}]", (scores[without(part.part)], scores["idea"])
-            _comparison(audit, f"{name}.effect", part.effect, compare(*pair, details.lower_is_better, alpha=alpha))
+            _comparison(
+                audit, f"{name}.effect", part.effect, compare(*pair, details.lower_is_better, alpha=alpha, scale=scale)
+            )
             if details.invalid:
                 audit.expect(f"{name}.practical_verdict", part.practical_verdict, None)
             else:
-                judged[name] = part, Cell(part.part, {}, *pair, details.lower_is_better, details.reproduce.seeds)
+                judged[name] = (
+                    part,
+                    Cell(part.part, {}, *pair, details.lower_is_better, details.reproduce.seeds, scale=scale),
+                )
     answers = judge_each([cell for _, cell in judged.values()], alpha)
     for (name, (part, _)), (verdict, p_value) in zip(judged.items(), answers, strict=True):
         audit.expect(f"{name}.practical_verdict", part.practical_verdict, verdict)

@@ -234,9 +234,11 @@ def mechanism(signature: Mechanism) -> str:
     )
 
 
-def power(comparison: Comparison) -> str:
-    """What the seeds could and could not show."""
-    margin = comparison.margin
+def power(details: Details) -> str:
+    """What the seeds could and could not show. At a ceiling, more of them are not the cure."""
+    if details.at_ceiling:
+        return ""
+    comparison, margin = details.comparison, details.comparison.margin
     if margin and margin["status"] != "undecided":
         shown = "at least" if margin["status"] == "exceeded" else "less than"
         return f"A gain of {margin['percent']:g}% is {margin['status']}: any gain is {shown} that."
@@ -251,7 +253,8 @@ def power(comparison: Comparison) -> str:
         return "These seeds are too few for any difference to be significant."
     needed = comparison.seeds_needed
     more = f" One of the size observed would take about {needed:,} seeds." if needed else ""
-    return f"These seeds have 80% power for a difference of {comparison.mde_80:.2g}.{more}"
+    in_logs = " in the logarithm" if comparison.scale == "log" else ""
+    return f"These seeds have 80% power for a difference of {comparison.mde_80:.2g}{in_logs}.{more}"
 
 
 def saving(speedup: Speedup | None) -> str:
@@ -298,14 +301,27 @@ def training(details: Details) -> str:
 CANNOT_KNOW = "jbench cannot know whether the arms were tuned alike, trained alike, or picked from more runs."
 
 
+def scoring(details: Details) -> str:
+    """What is unusual about the scores."""
+    sentences = []
+    if details.one_score:
+        sentences.append("Each run gave one score, so no held-out data were seen.")
+        if any(arm.tuned for arm in details.arms.values()):
+            sentences.append("Each seed picked by that score, and its pick was trained once more on a fresh seed.")
+    if details.comparison.scale == "log":
+        sentences.append("The means are geometric, and the test is of the scores' logarithms.")
+    return " ".join(sentences)
+
+
 def limitations(details: Details) -> str:
     model = f" and one model ({details.model}) were" if details.model else " was"
     length = f", for {training(details)}" if training(details) else ""
     parts = [
         f"One track ({details.track}){model} tested{length}.",
         POPULATIONS[details.population],
+        scoring(details),
         CANNOT_KNOW if not details.tuner else "",
-        power(details.comparison),
+        power(details),
     ]
     for role, names in details.tuned_by_one_arm.items():
         if names:
@@ -338,6 +354,7 @@ def grid_limitations(rows: Sequence[Row]) -> str:
     ]
     if not rows[0].details.tuner:
         sentences.append(CANNOT_KNOW)
+    sentences += filter(None, dict.fromkeys(scoring(row.details) for row in rows))
     populations = dict.fromkeys(row.details.population for row in rows)
     for population in populations:
         tracks = list(dict.fromkeys(row.result.track for row in rows if row.details.population == population))

@@ -11,9 +11,10 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, ClassVar
 
-from jbench.errors import JbenchError, unknown
+from jbench.errors import JbenchError, choose, unknown
 from jbench.spec.arm import Arm
 from jbench.spec.axes import Setting, as_axes
+from jbench.spec.track import SCALES
 
 # What jbench gives to a script that names it.
 GIVEN = ("seed", "budget", "track")
@@ -74,9 +75,7 @@ class Script(Arm):
     has_recipe: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        if "seed" not in self._names():
-            where = "{seed} to the command" if isinstance(self.build, Command) else "a parameter named seed"
-            raise JbenchError(f"{self.name} takes no seed. Add {where}, and draw all random numbers from it.")
+        self._check_seed()
         for name, needed in self._parameters().items():
             if needed and name not in self.space:
                 raise JbenchError(
@@ -117,19 +116,30 @@ class Script(Arm):
         """A placebo: the same script, on other seeds than its opponent's."""
         return replace(self, reseed=reseed)
 
+    def undisguised(self, setting: Mapping[str, Any]) -> Setting:
+        """The setting that the script really gets."""
+        return dict(setting) | {name: setting[name] * factor for name, factor in self.factors.items()}
+
+    def seed_for(self, seed: int) -> int:
+        """The seed that it really gets."""
+        return int(seed) + self.reseed * _RESEED_OFFSET
+
     def arguments(self, setting: Mapping[str, Any], seed: int, budget: float, track: str) -> Setting:
         """The values that the script gets in one run, by name."""
         floats, statics = self.split(setting)
-        values = floats | statics
-        for name, factor in self.factors.items():
-            values[name] *= factor
-        offered = {"seed": int(seed) + self.reseed * _RESEED_OFFSET, "budget": float(budget), "track": track}
-        if not 0 <= int(seed) + self.reseed * _RESEED_OFFSET <= MAX_SEED:
+        values = self.undisguised(floats | statics)
+        offered = {"seed": self.seed_for(seed), "budget": float(budget), "track": track}
+        if not 0 <= self.seed_for(seed) <= MAX_SEED:
             raise JbenchError(
                 f"A script's seed lies from 0 to {MAX_SEED:,}, which every library takes, and this one would be "
                 f"{offered['seed']:,}. Use a --seed of at most {MAX_SEED // 1_000_000 - 1}."
             )
         return values | {name: offered[name] for name in self.given}
+
+    def _check_seed(self) -> None:
+        if "seed" not in self._names():
+            where = "{seed} to the command" if isinstance(self.build, Command) else "a parameter named seed"
+            raise JbenchError(f"{self.name} takes no seed. Add {where}, and draw all random numbers from it.")
 
     def _names(self) -> dict[str, bool]:
         """All that the script takes, and whether each needs a value."""
@@ -154,7 +164,7 @@ class Script(Arm):
 
 @dataclass(frozen=True, eq=False)
 class ScriptTrack:
-    """The task that scripts train on. jbench knows only its name, and which way its score is better.
+    """The task that scripts or pure arms train on. jbench knows only its name, and which way its score is better.
 
     Attributes:
         name: What reports call the task. A script that names `track` is given it.
@@ -162,9 +172,10 @@ class ScriptTrack:
         metric: What reports call the score, such as "accuracy".
         notes: Sentences that pass into the report.
         warnings: Sentences that pass into the report, as warnings.
-        protocol: How arms are tuned, unless the command says otherwise.
+        protocol: How arms are tuned, unless the command says otherwise. Pure arms get "independent".
         seeds: The number of seeds, unless the command says otherwise. None leaves it to the protocol.
         baseline: The script to beat, for an idea that names none.
+        scale: "log" compares geometric means, for errors that span decades. Every score must then be above zero.
 
     Examples:
         >>> import jbench as jb
@@ -181,14 +192,16 @@ class ScriptTrack:
     protocol: str = "lean"
     seeds: int | None = None
     baseline: Script | None = None
+    scale: str = "linear"
 
     def __post_init__(self) -> None:
+        choose("scale", self.scale, SCALES)
         if not (isinstance(self.name, str) and self.name and isinstance(self.metric, str)):
             raise JbenchError('The name and the metric of a ScriptTrack are words: ScriptTrack("cifar").')
         if not isinstance(self.lower_is_better, bool):
             raise JbenchError(f"lower_is_better is True or False, not {self.lower_is_better!r}.")
         if not isinstance(self.baseline, Script | None):
-            raise JbenchError("The baseline of a ScriptTrack comes from jbench.script or jbench.command.")
+            raise JbenchError("The baseline of a ScriptTrack comes from jbench.pure, jbench.script or jbench.command.")
 
     @property
     def metric_name(self) -> str:

@@ -7,10 +7,11 @@ from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from jbench.errors import JbenchError
+from jbench.errors import JbenchError, choose
 from jbench.spec.arm import Arm, Augment
 from jbench.spec.axes import is_number
 
+SCALES = dict.fromkeys(("linear", "log"))
 MAX_EPOCHS = 100_000
 MAX_STEPS = 1_000_000_000
 
@@ -97,6 +98,7 @@ class Track:
         baseline: The arm that an idea with no baseline of its own is up against. By default that is Adam.
         protocol: The protocol of an experiment that names none.
         seeds: The number of seeds of an experiment that names none.
+        scale: "log" compares geometric means, for errors that span decades. Every score must then be above zero.
 
     Examples:
         >>> import jax, jax.numpy as jnp, jbench as jb
@@ -127,8 +129,10 @@ class Track:
     baseline: Arm | None = None
     protocol: str = "studies"
     seeds: int | None = None
+    scale: str = "linear"
 
     def __post_init__(self) -> None:
+        choose("scale", self.scale, SCALES)
         if self.epochs is None and self.steps is None:
             raise JbenchError("A track needs a budget. Give epochs= or steps=.")
         for name, most in (("epochs", MAX_EPOCHS), ("steps", MAX_STEPS), ("batch_size", 2**31), ("seeds", 2**31)):

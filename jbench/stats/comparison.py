@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
 from jbench.core.experiments import worst
-from jbench.errors import JbenchError
+from jbench.errors import JbenchError, choose
 from jbench.stats.permutation import checked, rounding, test_and_intervals
 from jbench.stats.power import detectable, seeds_to_find
 from jbench.stats.verdicts import (
@@ -64,6 +64,8 @@ class Comparison:
         per_seed_diffs: Each seed's difference. Empty if unpaired.
         warnings: Reasons for caution, as sentences.
         paired: False if the arms share no seeds, and the test was the unpaired one.
+        scale: Under "log" the two means are geometric. A difference `d` is then one of natural logarithms, as are its
+            interval and the detectable effects, and each percentage is `100 (exp(d) − 1)`.
 
     Examples:
         >>> import jbench as jb
@@ -96,6 +98,7 @@ class Comparison:
     per_seed_diffs: list[float]
     warnings: list[str]
     paired: bool = True
+    scale: str = "linear"
 
     @property
     def practical_verdict(self) -> str | None:
@@ -117,6 +120,7 @@ def compare(
     *,
     margin: float | None = None,
     alpha: float = ALPHA,
+    scale: str = "linear",
     formulas: int = FORMULAS,
 ) -> Comparison:
     """Test paired scores with the two-sided sign-flip test.
@@ -127,6 +131,7 @@ def compare(
         lower_is_better: True for a loss, and False for an accuracy.
         margin: Asks whether a gain of that many percent is ruled out.
         alpha: The threshold for p. The intervals have the level 1 − alpha.
+        scale: "log" compares geometric means, for scores above zero that span decades.
         formulas: The version of the report whose formulas to use. Only an audit of an older report needs it.
 
     Returns:
@@ -149,8 +154,9 @@ def compare(
     if formulas not in range(1, FORMULAS + 1):
         raise JbenchError(f"The formulas have the versions 1 to {FORMULAS}, not {formulas}. Try a newer jbench.")
 
+    a, b = on_scale(a, scale), on_scale(b, scale)
     diffs, n = b - a, len(a)
-    slack = rounding(dtype, np.abs(a) + np.abs(b), diffs)
+    slack = slack_of(a, b, dtype, scale)
     p, ((low, high), (low_share, high_share)) = test_and_intervals(diffs, slack, [np.ones(n), np.abs(a)], alpha)
     delta, sd, base = float(diffs.mean()), std(diffs), float(a.mean())
     gains = -diffs if lower_is_better else diffs
@@ -185,7 +191,43 @@ def compare(
         from jbench.legacy import formulas_2
 
         return replace(found, **formulas_2.figures(delta, low, high, sd, n, base, lower_is_better, margin, alpha))
-    return with_margin(found, a, b, margin, sd)
+    if scale == "linear":
+        return with_margin(found, a, b, margin, sd)
+    found = replace(
+        found,
+        scale=scale,
+        baseline_mean=math.exp(base),
+        idea_mean=math.exp(found.idea_mean),
+        delta_pct=percent_of_log(delta),
+        ci_low_pct=percent_of_log(low),
+        ci_high_pct=percent_of_log(high),
+        mde_rel_pct=percent_of_log(mde),
+    )
+    return found if margin is None else replace(found, margin=_margin(margin, found, sd * found.baseline_mean))
+
+
+def on_scale(scores: ArrayLike, scale: str) -> NDArray[Any]:
+    """The scores as they are compared: under "log", their logarithms."""
+    values = np.asarray(scores, float)
+    if choose("scale", scale, {"linear": True, "log": False}):
+        return values
+    if (values <= 0).any():
+        raise JbenchError(f'A score is {values.min():.4g}, and scale="log" needs all above zero. Leave out the scale.')
+    return np.log(values)
+
+
+def mean_of(scores: ArrayLike, scale: str) -> float:
+    mean = float(on_scale(scores, scale).mean())
+    return math.exp(mean) if scale == "log" else mean
+
+
+def percent_of_log(difference: float) -> float | None:
+    return finite(100 * math.expm1(min(difference, 700))) if math.isfinite(difference) else None
+
+
+def slack_of(baseline: NDArray[Any], idea: NDArray[Any], dtype: Any, scale: str) -> NDArray[Any]:
+    """Each pair's rounding allowance, for scores on their scale. A score's rounding moves its logarithm by as much."""
+    return rounding(dtype, 2.0 if scale == "log" else np.abs(baseline) + np.abs(idea), idea - baseline)
 
 
 def with_margin(

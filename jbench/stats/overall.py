@@ -7,7 +7,7 @@ import numpy as np
 
 from jbench.errors import JbenchError, Serious
 from jbench.stats import pooling
-from jbench.stats.comparison import check_alpha
+from jbench.stats.comparison import check_alpha, percent_of_log
 from jbench.stats.pooling import Cell, Condition, label
 from jbench.stats.terms import Contrast, Paired, gain
 from jbench.stats.trends import trends
@@ -158,12 +158,17 @@ def _with_percent(row: Overall, conditions: Sequence[Condition], contrast: Contr
     size = sum(term.size for term in contrast)
     to_percent = -100 if row.lower_is_better else 100
     low, high = sorted(to_percent * end + 0.0 for end in pooling.share_interval(contrast, alone, alpha))
+    are_logs = all(each.cell.scale == "log" for each in conditions)
+
+    def shown(percent: float) -> float | None:
+        return percent_of_log(percent / 100) if are_logs else finite(percent)
+
     return replace(
         row,
         p_uncorrected=alone,
-        delta_pct=finite(to_percent * gain(contrast) / size + 0.0),  # Adding zero turns −0.0 into 0.0.
-        ci_low_pct=finite(low),
-        ci_high_pct=finite(high),
+        delta_pct=shown(to_percent * gain(contrast) / size + 0.0),  # Adding zero turns −0.0 into 0.0.
+        ci_low_pct=shown(low),
+        ci_high_pct=shown(high),
         weights={each.name: term.size / size for each, term in zip(conditions, contrast, strict=True)},
     )
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from jbench.errors import JbenchError
 from jbench.stats import flips, shuffles
-from jbench.stats.comparison import checked_arms, round_zero, std
-from jbench.stats.permutation import Interval, rounding, test_and_intervals
+from jbench.stats.comparison import checked_arms, on_scale, round_zero, slack_of, std
+from jbench.stats.permutation import Interval, test_and_intervals
 from jbench.stats.terms import Contrast, Paired, Unpaired, by_seed, gain
 from jbench.stats.verdicts import MIN_RUNS, MIN_SEEDS, verdict_of
 
@@ -33,6 +33,7 @@ class Cell:
         seeds: A label for each pair, by default its position. Cells that share a label may depend on each other.
         paired: False if the arms share no seeds. They may then differ in number, `seeds` is not used, and cells
             with the same numbers of runs may depend on each other by position.
+        scale: "log" takes a difference of logarithms for the gain as a share of the baseline.
     """
 
     track: str
@@ -42,6 +43,7 @@ class Cell:
     lower_is_better: bool
     seeds: Sequence[Any] | None = None
     paired: bool = True
+    scale: str = "linear"
 
 
 def label(track: str, at: Mapping[str, Any]) -> str:
@@ -100,9 +102,11 @@ def condition(cell: Cell) -> Condition:
             f"{name} has {len(baseline)} and {len(idea)} scores for {len(set(seeds))} different seeds. Give each arm "
             "one score for each seed."
         )
+    sizes = np.abs(baseline)
+    if cell.scale == "log":
+        baseline, idea, sizes, level = on_scale(baseline, "log"), on_scale(idea, "log"), np.ones(len(idea)), 1.0
     diffs = idea - baseline
-    slack = rounding(dtype, np.abs(baseline) + np.abs(idea), diffs)
-    term = Paired(seeds, sign * diffs, slack, np.abs(baseline))
+    term = Paired(seeds, sign * diffs, slack_of(baseline, idea, dtype, cell.scale), sizes)
     return Condition(cell, term, level, std(np.abs(diffs)) / level, has_percent)
 
 

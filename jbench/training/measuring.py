@@ -96,6 +96,11 @@ def measure_at(
         optimizer=recipe.optimizer,
         test_loss=lambda net: scorer(track, net, track.loss)(test),
     )
+    return measure(probes, run)
+
+
+def measure(probes: Sequence[Probe], run: Any) -> list[dict[str, Array]]:
+    """Each probe's values by name, for what it sees of a run."""
     # GPUs multiply float32 at reduced precision by default, which would spoil an exact signature.
     with jax.default_matmul_precision("highest"):
         return [_scalars(probe, probe(run)) for probe in probes]

@@ -86,7 +86,7 @@ def of_training(rows: Sequence[Row]) -> list[Plot]:
         drawn = [each for each in every if any(getattr(shown.arm, field) for shown in each.arms)]
         plots += drawing.paged(name, caption, [partial(_curves, each, field) for each in drawn])
     tuned = [(each, axis) for each in every for axis in tuned_axes([shown.arm for shown in each.arms])]
-    caption = "The pilot's best score at each value, without settings that diverged. Ticks mark the seeds' choices."
+    caption = "The best score at each value first tried, without settings that diverged. Ticks mark the seeds' choices."
     plots += drawing.paged("tuning", caption, [partial(_tuning, each, axis, len(tuned) > 1) for each, axis in tuned])
     return plots + drawing.paged("probes", f"Probes along training: {band}", list(_probe_panels(rows)))
 
@@ -114,7 +114,8 @@ def _differences(details: Details, axes: Axes) -> None:
     short = distinct([details.idea_name, details.baseline.name], 20)
     axes.set_title(f"{short[details.idea_name]} − {short[details.baseline.name]}")
     axes.set_xlabel("seeds, sorted by difference")
-    axes.set_ylabel(f"difference in {shortened(details.metric, 24)} ({details.metric_direction})")
+    metric = ("log " if result.scale == "log" else "") + shortened(details.metric, 24)
+    axes.set_ylabel(f"difference in {metric} ({details.metric_direction})")
 
 
 def _unpaired(details: Details, axes: Axes) -> None:

@@ -22,7 +22,7 @@ def methods(findings: Findings) -> str:
         sentences.append("Those scores do not show whether the arms were tuned alike.")
     else:
         sentences += [*_where(rows, _pairing), *_budgets(rows), *_conditions(rows), *_searches(rows)]
-        sentences += _where(rows, _protocol)
+        sentences += [*_where(rows, _protocol), *_where(rows, lambda row: wording.scoring(row.details))]
     sentences += [_looks(first), _test(rows), *_pooling(findings), _speedup(rows), _parts(rows), _diverged(rows)]
     sentences += _where(rows, lambda row: wording.POPULATIONS[row.details.population])
     if findings.serious_warnings:
@@ -79,7 +79,8 @@ def _budgets(rows: Sequence[Row]) -> Iterator[str]:
 def _budget(details: Details, length: str) -> str:
     budget = details.budget
     if budget.steps is None:
-        return f"Each run reported its own {wording.score('validation and test', details.metric)}."
+        both = wording.score("validation and test", details.metric)
+        return f"Each run reported its own {details.metric if details.one_score else both}."
     data = "batches drawn anew at each step" if budget.n_train is None else f"{budget.n_train:,} examples"
     return (
         f"Each run trained for {length} at batch size {budget.batch} on {data}, with {budget.n_validation:,} "

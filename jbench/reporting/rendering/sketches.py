@@ -43,7 +43,8 @@ def _drawn(details: Details) -> dict[str, ArmRecord]:
 def _seeds(details: Details) -> Sketch | None:
     if details.comparison.paired:
         differences = list(enumerate(sorted(details.comparison.per_seed_diffs), 1))
-        caption = f"Each seed's difference from the baseline, sorted ({details.metric_direction})."
+        kind = "log ratio to" if details.comparison.scale == "log" else "difference from"
+        caption = f"Each seed's {kind} the baseline, sorted ({details.metric_direction})."
         return _sketch(caption, {"idea": differences}, lines=False, with_zero=True)
     scores = {role: list(enumerate(sorted(arm.scores.per_seed), 1)) for role, arm in details.arms.items()}
     return _sketch(f"Each run's score, sorted ({details.metric_direction}).", scores, lines=False)

@@ -77,7 +77,7 @@ def _arms(details: Details) -> str:
 def _single_fields(row: Row) -> Iterator[Field]:
     result, details = row
     yield "change", wording.evidence(details.comparison)
-    yield "power", wording.power(details.comparison)
+    yield "power", wording.power(details)
     if result.speedup:
         yield "speed-up", wording.speedup(result.speedup)
     if details.tuner:
@@ -95,6 +95,7 @@ def _single_fields(row: Row) -> Iterator[Field]:
         if probe.confirmed is False:
             failed = wording.count(probe.seeds_judged - (probe.seeds_holding or 0), "seed")
             yield "", f"Failed on {failed}: {probe.prediction}"
+    yield "scores", wording.scoring(details)
     yield "data", " ".join(details.data_notes)
     if not details.tuner:
         yield "scope", wording.CANNOT_KNOW
@@ -247,6 +248,7 @@ def _grid_fields(findings: Findings) -> Iterator[Field]:
     unequal = [(row.result.idea, sentence) for row in rows for sentence in cautions.unequal_axes(row.details)]
     sentences = list(dict.fromkeys(text.replace("the idea", idea) for idea, text in unequal))
     yield "tuning", " ".join(sentences[:3] + (["The report has more."] if sentences[3:] else []))
+    yield "scores", " ".join(filter(None, dict.fromkeys(wording.scoring(row.details) for row in rows)))
     probed = [row.details.mechanism_signature.confirmed for row in rows]
     if judged := [each for each in probed if each is not None]:
         yield "mechanism", f"is confirmed in {sum(judged)} of {wording.count(len(judged), 'probed row')}."

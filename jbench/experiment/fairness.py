@@ -1,0 +1,64 @@
+"""Where a protocol is known to mislead: at a flat optimum, with a noisier arm, and at a ceiling."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jbench.errors import Serious
+from jbench.experiment.outcomes import Outcome
+
+# From this spread of good values on, in decades, a shared pilot passes too many placebos: see docs/calibration.md.
+FLAT = 0.4
+_MORE_SCATTER = 1.4
+_STANDARD_ERRORS = 3  # About one pair of equal arms in a hundred is then taken for unequal.
+
+
+def warnings(outcome: Outcome) -> Iterator[str]:
+    verdict = outcome.comparison.practical_verdict
+    arms = {role: outcome.arms[role] for role in ("baseline", "idea")}
+    if outcome.at_ceiling:
+        yield Serious(
+            "Both arms sit at the ceiling: most seeds reach the very same best score, so the task cannot tell them "
+            "apart, however many seeds there are. Make it harder or shorter, or score the mean of the learning curve."
+        )
+    elif any(studied.tuning.spread > FLAT for studied in arms.values()):
+        weight = Serious if verdict in ("helps", "harms") else str
+        yield weight(
+            f"The optimum is flat, where the {outcome.entry.protocol} protocol calls more than 5% of placebos "
+            "significant. Confirm a verdict with --protocol independent."
+        )
+    theirs, own = (studied.last_line for studied in arms.values())
+    if theirs is None or own is None or arms["idea"].seed_offset:
+        return
+    if ratio := scatter_ratio(own, theirs):
+        noisier, favoured = ("idea", "helps") if ratio > 1 else ("baseline", "harms")
+        weight = Serious if verdict == favoured else str
+        yield weight(
+            f"The {noisier}'s trials scatter {max(ratio, 1 / ratio):.1f} times as much as the other arm's. A noisier "
+            "arm wins the best of several trials even where its runs are no better on average."
+        )
+
+
+def scatter_ratio(own: NDArray[Any], theirs: NDArray[Any]) -> float | None:
+    """How much more the first arm's trials scatter than the second's, where that clearly differs from 1."""
+    with np.errstate(all="ignore"):
+        logs = np.log(_scatter(own)) - np.log(_scatter(theirs))
+    logs = logs[np.isfinite(logs)]
+    if len(logs) < 4:
+        return None
+    least = max(math.log(_MORE_SCATTER), _STANDARD_ERRORS * logs.std(ddof=1) / math.sqrt(len(logs)))
+    return math.exp(logs.mean()) if abs(logs.mean()) > least else None
+
+
+def _scatter(lines: NDArray[Any]) -> NDArray[Any]:
+    """Each seed's root mean square of what a smooth curve through its evenly spaced trials leaves over."""
+    trials = lines.shape[1]
+    smooth = np.vander(np.arange(trials), min(3, trials - 1))
+    left_over = lines.astype(float) @ (np.eye(trials) - smooth @ np.linalg.pinv(smooth))
+    if (whole := np.isfinite(left_over).all(axis=1)).any():  # What all seeds share is the shape of the optimum.
+        left_over -= np.median(left_over[whole], axis=0)
+    scatter = np.sqrt(np.mean(left_over**2, axis=1))
+    return np.where(scatter > 1e-5 * np.abs(lines).mean(axis=1), scatter, np.nan)  # Less is rounding.
