@@ -16,6 +16,7 @@ from support import ROOT, cli, cli_json, write
 
 import jbench as jb
 from jbench.experiment.design import Design, tune
+from jbench.experiment.fairness import scatter_ratio
 from jbench.reporting.verification import verify
 
 LR = jb.log_range(1e-4, 1e-1)
@@ -141,8 +142,13 @@ def test_an_arm_that_scatters_more_and_an_optimum_outside_the_range_are_named():
         return " ".join(jb.benchmark(idea, 16, baseline=script("b", 0.01), protocol="independent").warnings)
 
     assert "idea's trials scatter" in warnings(script("a", 0.01, noise=0.025))
-    assert not warnings(script("a", 0.01, best=1e-3))
     assert "not bracketed" in warnings(script("a", best=30.0))
+
+
+def test_equal_scatter_is_seldom_taken_for_unequal_and_twice_as_much_mostly_is():
+    lines = np.random.default_rng(0).normal(size=(500, 2, 16, 7)) + np.linspace(-1, 2, 7) ** 2
+    assert np.mean([scatter_ratio(own, theirs) is not None for own, theirs in lines]) < 0.025
+    assert np.mean([scatter_ratio(2 * own, theirs) is not None for own, theirs in lines]) > 0.8
 
 
 def test_a_round_of_all_seeds_is_one_batch_and_more_seeds_change_none_before_them():

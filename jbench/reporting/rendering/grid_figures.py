@@ -14,7 +14,7 @@ from jbench.reporting.rendering import drawing, figures
 from jbench.reporting.rendering.drawing import Plot, Style, name_in_legend
 from jbench.reporting.rendering.names import distinct, shortened
 from jbench.spec.axes import is_number
-from jbench.stats.comparison import Comparison
+from jbench.stats.comparison import Comparison, mean_of
 from jbench.stats.overall import Overall, label
 
 _MOST_MARKS = 72  # With more results than this, the forest plot has only each idea's overall one.
@@ -163,7 +163,7 @@ def _budget(title: str, rows: Sequence[Row], style_of: dict[str, Style], axes: A
         idea[_budget_of(row)] = row.details.idea.scores.per_seed
     for (name, style), scores in series.items():
         budgets = sorted(scores)
-        means = [np.mean(scores[each]) for each in budgets]
+        means = [mean_of(scores[each], first.comparison.scale) for each in budgets]
         errors = [np.std(scores[each], ddof=1) / np.sqrt(len(scores[each])) for each in budgets]
         name_in_legend(axes.plot(unit * np.array(budgets), means, **style.of_line())[0], name)
         axes.errorbar(unit * np.array(budgets), means, errors, color=style.colour, linestyle="", linewidth=0.8)
