@@ -8,7 +8,7 @@ import tomllib
 
 from support import ROOT
 
-TABLE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+TABLE = (ROOT / "docs/architecture.md").read_text(encoding="utf-8").partition("## The tree")[2]
 ORDER = [name for row in re.findall(r"^\| (`.*?) \|", TABLE, re.MULTILINE) for name in re.findall(r"`(\w+)", row)]
 
 
