@@ -42,11 +42,13 @@ nav:
   - verdicts.md
   - Tutorials:
       - tutorials/optimizer.md
+      - tutorials/pure.md
       - guides/scripts.md
       - tutorials/export.md
   - Guides:
       - guides/ideas.md
       - guides/probes.md
+      - guides/core.md
       - guides/language.md
       - guides/real-tracks.md
       - guides/data.md

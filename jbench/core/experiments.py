@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbench.core import sign_flips
-from jbench.core.tuning import SEARCH, Space, Train, Tuned, Tuner, as_list
+from jbench.core.tuning import SEARCH, Space, Train, Tuned, Tuner, as_list, dataclass
 from jbench.errors import JbenchError
 from jbench.ranges import Range
 
 
-@chex.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Difference:
     """What paired scores show. A difference is real at 5% where `p_value < 0.05`.
 
@@ -30,7 +30,7 @@ class Difference:
     p_value: Array
 
 
-@chex.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Experiment(Difference):
     """The fields of `Difference`, for the test scores of two tuned arms.
 

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbench.core.search import Round, Search
+from jbench.core.search import Search
 from jbench.errors import JbenchError
 from jbench.ranges import Range
+
+if TYPE_CHECKING:  # Type checkers do not know that chex's is a dataclass.
+    from dataclasses import dataclass
+else:
+    from chex import dataclass
 
 Train = Callable[..., Any]
 Space = Mapping[str, Any]
@@ -29,7 +33,7 @@ class Run(NamedTuple):
     outputs: Any
 
 
-@chex.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Tuned:
     """One seed's pick.
 
@@ -146,7 +150,7 @@ class Tuner:
         numbers = np.repeat(range(len(rounds)), [len(each.points) // size for each in rounds])
         shifts = jax.random.uniform(search_key, (len(rounds), len(search.names)))[numbers]
 
-        def try_batch(carry: Any, batch: tuple[Round, Array, Array, Array]) -> tuple[Any, None]:
+        def try_batch(carry: Any, batch: Any) -> tuple[Any, None]:
             (centre, best), (layout, shift, opens_round, is_spare) = carry, batch
             centre = jnp.where(opens_round, best[0], centre)
             positions = search.trials(layout, centre, shift)

@@ -47,7 +47,9 @@ class AnyJob(Protocol):
     trains: bool
     is_segmented: bool
     arm: Any
-    outputs: Any
+
+    @property
+    def outputs(self) -> Any: ...
 
     @property
     def digest(self) -> str | None: ...

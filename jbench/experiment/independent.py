@@ -135,7 +135,7 @@ def _last_line(positions: NDArray[Any], validation: NDArray[Any], best: NDArray[
 def _warnings(arm: Arm, layout: core.Search, picks: NDArray[Any], validation: NDArray[Any]) -> list[str]:
     if arm.ranges and np.isfinite(validation).all() and not np.ptp(validation, axis=1).any():
         return [idle_warning(layout.names[0])]
-    warnings = []
+    warnings: list[str] = []
     middle = np.median(picks, axis=0)
     for name, axis, at, beyond in zip(layout.names, layout.ranges, middle, layout.beyond(middle), strict=False):
         where = f"the best {name}, about {10**at:.2g}, lies at or past an edge of {axis.low:g} to {axis.high:g}"
