@@ -101,6 +101,8 @@ def progress_bar() -> Iterator[Callable[[str, float, int], None]]:
 
 
 def stop_scripts() -> None:
-    """End the processes and the queued jobs of users' scripts, if any were started."""
+    """End the processes and the queued jobs of users' scripts, and remove their copies of revisions."""
     if pools := sys.modules.get("jbench.execution.scripts.pools"):
         pools.stop_everything()
+    if copies := sys.modules.get("jbench.execution.scripts.copies"):
+        copies.remove_all()

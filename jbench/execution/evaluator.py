@@ -1,14 +1,16 @@
 """The seam between the protocol and whatever trains: JAX, a user's script, or runs that are already finished."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jbench.errors import InvalidExperiment, JbenchError
 from jbench.spec.arm import Arm
 from jbench.spec.predictions import Probe
 from jbench.spec.track import Splits
@@ -111,6 +113,40 @@ class Once:
         return (f"See {self.log}\n" if self.log else "") + (self.error or "Its score is NaN.")
 
 
+@dataclass(frozen=True)
+class Recheck:
+    """What came of training one of an arm's stored runs again.
+
+    "close" is for a script that does not repeat exactly. A change of its score below `unseen` would have passed.
+    """
+
+    finding: Literal["same", "close", "changed"]
+    unseen: float = 0.0
+    arm: Arm | None = None
+
+
+class OutOfRuns(InvalidExperiment):
+    """More runs are needed than `--max-runs` has left."""
+
+
+class RunCap:
+    """`--max-runs`: the runs that one command may train, which all its evaluators share. Stored runs are free."""
+
+    def __init__(self, most: int) -> None:
+        if not (type(most) is int and most >= 1):
+            raise JbenchError(f"--max-runs is a whole number from 1, not {most!r}.")
+        self.most, self._left, self._lock = most, most, threading.Lock()
+
+    def spend(self, runs: int) -> None:
+        with self._lock:
+            if runs > self._left:
+                raise OutOfRuns(
+                    f"A verdict needs more runs than --max-runs {self.most} allows. Raise it, or take fewer seeds. "
+                    "Stored runs do not count."
+                )
+            self._left -= runs
+
+
 class Evaluator(ABC):
     """Gives the scores of runs on one task. The protocol needs `evaluate` and the direction; the rest are extras."""
 
@@ -136,6 +172,9 @@ class Evaluator(ABC):
         self.stage = "training"
         self.trained = 0
         self.reused = 0
+        self.cap: RunCap | None = None
+        self.checked = 0  # The runs behind `rechecks`, which are not among the `trained`.
+        self.rechecks: list[Recheck] = []
 
     @abstractmethod
     def evaluate(self, arm: Arm, runs: Runs) -> Results:
@@ -158,6 +197,11 @@ class Evaluator(ABC):
         """The files whose change makes the arm train again, or None where its code is known without them."""
         return None
 
+    def spend(self, runs: int) -> None:
+        """Call this before that many runs are trained."""
+        if self.cap:
+            self.cap.spend(runs)
+
     def losses(self, scores: NDArray[Any]) -> NDArray[Any]:
         """The scores, turned so that lower is better."""
         return scores if self.lower_is_better else -scores
@@ -167,6 +211,10 @@ class Evaluator(ABC):
 
     def arm_facts(self, arm: Arm, setting: Mapping[str, Any]) -> ArmFacts:
         return ArmFacts()
+
+    def crashes(self, arm: Arm) -> tuple[Runs, Runs]:
+        """The arm's runs that ended with no result, which NaN is not, and those that ended with one."""
+        return (), ()
 
     def prepare(self, arm: Arm, probes: Sequence[Probe] = ()) -> None:
         """Make an arm ready, so that its mistakes show before anything trains."""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike, fspath
+from os.path import normpath
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -27,11 +28,31 @@ Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 @dataclass(frozen=True)
 class Command:
-    """A program and its arguments, with `{name}` where values go, and its folder, resolved and as it was written."""
+    """A program and its arguments, with `{name}` where values go, and its folder, resolved and as it was written.
+
+    The other fields are the arguments of `command` with these names.
+    """
 
     words: tuple[str, ...]
     folder: Path
     declared_folder: str = ""
+    _: KW_ONLY
+    score: str | None = None
+    select_by: str | None = None
+    revision: str | None = None
+    without: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("score", "select_by", "revision"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, str) and value.strip()):
+                raise JbenchError(
+                    f"{name} is a name, not {value!r}. To make it an axis, put {{{name}}} in the command."
+                )
+        if self.select_by and not self.score:
+            raise JbenchError("--select-by names the validation score. Name the test score too, with --score.")
+        if self.without and not self.revision:
+            raise JbenchError("without= lists what the copy of a revision lacks. Add revision=..., or leave it out.")
 
     @property
     def fields(self) -> list[str]:
@@ -216,8 +237,9 @@ def script(function: Callable[..., Any] | None = None, /, *, name: str = "", fil
     """Declare a Python function that trains once as an arm: `@script(lr=log_range(1e-4, 1e-1))`.
 
     The function takes `seed` and its axes. It may also name `budget`, a multiple of its usual training that is 1.0 by
-    default, and `track`, the track's name. It returns a dict with the scores "validation" and "test". The dict may
-    also hold the lists "train_curve" and "validation_curve", and "curve_steps" with the step at each of their points.
+    default, and `track`, the track's name. It returns a dict with the scores "validation" and "test", or one score,
+    as a number or as "score". The dict may also hold the lists "train_curve" and "validation_curve", and "curve_steps"
+    with the step at each of their points.
 
     Args:
         function: The function, where `script` is not used as a decorator.
@@ -255,21 +277,30 @@ def command(
     name: str = "",
     files: Paths = (),
     folder: str | PathLike[str] | None = None,
+    score: Any = None,
+    select_by: Any = None,
+    revision: Any = None,
+    without: Any = None,
     **space: Any,
 ) -> Script:
     """Declare a command line that trains once as an arm.
 
     Its result is the last JSON object that it prints, with the keys that a `script` returns. The command is split
-    into arguments before the values are put in, and no shell sees it.
+    into arguments before the values are put in, and no shell sees it. Where it holds `{score}`, `{select_by}`,
+    `{revision}` or `{without}`, that keyword is an axis.
 
     Args:
         template: The command, or a list of its arguments. It holds `{seed}` and `{AXIS}` for each axis, and may hold
             `{budget}` and `{track}`. A brace that is meant as such is doubled, as in `str.format`.
-        name: What reports call it. By default the stem of the first file that it names.
+        name: What reports call it. By default its revision, or the stem of the first file that it names.
         files: Data and configuration that it reads, relative to its folder. When one of them changes, its runs train
             again. jbench finds the files that the command names, and the local modules that they import.
         folder: Where it runs, relative to the file that declares it. By default that file's own folder, if the files
             that the command names lie there, and otherwise the current folder.
+        score: In place of JSON, take the last value that it prints under this name, as `NAME: 1.23` or `NAME=1.23`.
+        select_by: The name of its validation score. Without one, it has one score.
+        revision: Run it in a copy of this git revision, or of the "working tree" as it is at the start.
+        without: Paths that git ignores and that the copy is to lack, such as a folder for logs.
         **space: The axes: a `log_range` or a list of choices for each.
 
     Returns:
@@ -284,7 +315,14 @@ def command(
     where = (home / Path(folder).expanduser()).resolve() if folder else _likely_folder(words, home)
     programs = [word for word in words if re.search(r"\w\.(py|sh|jl|R|r)$", word) and "{" not in word]
     label = name or Path((programs or words)[0]).stem
-    program = Command(words, where, fspath(folder or ""))
+    options = {"score": score, "select_by": select_by, "revision": revision, "without": without}
+    for field_name in Command(words, where).fields:
+        if options.get(field_name) is not None:
+            space[field_name] = options.pop(field_name)
+    options["without"] = tuple(Path(normpath(each)) for each in _declared(options.get("without") or (), where))
+    program = Command(words, where, fspath(folder or ""), **options)
+    if program.revision and not name:
+        label = program.revision
     return Script(program, as_axes(space), label=label, files=_declared(files, where))
 
 

@@ -1,27 +1,32 @@
 """The evaluator for scripts: it looks runs up, starts the others, stores each as it ends, and counts what failed."""
 
 import hashlib
+import logging
 import math
 import statistics
 import tempfile
 import threading
+import time
+import uuid
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed, wait
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jbench.errors import JbenchError
+from jbench.errors import JbenchError, Voiding, listed, printable
 from jbench.execution import store
-from jbench.execution.evaluator import ArmFacts, Evaluator, Once, Progress, Results, Runs, TaskFacts
-from jbench.execution.scripts import clusters, pools, worker
+from jbench.execution.evaluator import ArmFacts, Evaluator, Once, OutOfRuns, Progress, Results, Runs, TaskFacts
+from jbench.execution.scripts import clusters, git, pools, rechecking, unused_inputs, worker
+from jbench.execution.scripts.copies import Checkout
 from jbench.execution.scripts.describing import Describer
-from jbench.execution.scripts.loaded import Loaded, ScriptRun
+from jbench.execution.scripts.loaded import Loaded, ScriptRun, Stored
 from jbench.execution.scripts.outcomes import SCORES, Outcome
 from jbench.execution.scripts.processes import Cancelled
 from jbench.spec.arm import Arm
@@ -44,7 +49,8 @@ class ScriptEvaluator(Evaluator):
     """Runs scripts on one track. Any number of threads may call `evaluate`.
 
     A result is stored as soon as its run ends, and so is a time-out with its limit. A crash is not: its cause may lie
-    in the machine, so the next command tries that run again.
+    in the machine, so the next command tries that run again. Stored runs are reused only after one of them was
+    trained again, and held.
     """
 
     # One for all evaluators: a progress callback, which is called under it, may ask any of them for its time.
@@ -84,19 +90,31 @@ class ScriptEvaluator(Evaluator):
         self._working: set[Loaded] = set()
         self._called: set[Loaded] = set()  # The functions that ran in this process.
         self._done = self._total = 0
+        self._checkouts: dict[Any, Checkout] = {}
+        self._family = [self]  # The evaluators of this track at all budgets.
+        self._new_era = f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
+        self._eras: dict[Arm, str] = {}  # Where an arm's new runs go, if it is not the new era.
+        self._holds: dict[tuple[Arm, str], bool] = {}
+        self._ignores_seed: dict[Arm, bool] = {}
+        self._changed: set[str] = set()  # The ignored paths that runs in a copy of a revision wrote to.
 
     def evaluate(self, arm: Arm, runs: Runs) -> Results:
         loaded = self._load(arm)
         planned = [self.plan(arm, setting, seed) for setting, seed in runs]
         with self._lock:
             self._asked[arm].update((run.key, run) for run in planned)
-        if planned and loaded not in self._working:
-            self._see_it_work(arm, planned)
-        return _results(self._finish(loaded, planned))
+        self._reuse(arm, planned)
+        if planned and (error := self._why_nothing_works(arm, planned)):
+            raise self._end(JbenchError(error))
+        outcomes = self._finish(loaded, planned)
+        for run, outcome in zip(planned, outcomes, strict=True):
+            loaded.retire_what_differs(run, outcome)
+        return _results(outcomes)
 
     def attempt(self, arm: Arm, runs: Runs) -> list[tuple[ScriptRun, Outcome]]:
         """How each run ended, in full. Unlike `evaluate`, it goes on whatever fails."""
         planned = [self.plan(arm, setting, seed) for setting, seed in runs]
+        self._reuse(arm, planned)
         return list(zip(planned, self._finish(self._load(arm), planned), strict=True))
 
     def once(self, arm: Arm, setting: Mapping[str, Any], seed: int, probes: Sequence[Probe] = ()) -> Once:
@@ -104,12 +122,27 @@ class ScriptEvaluator(Evaluator):
         ((run, outcome),) = self.attempt(arm, [(setting, seed)])
         return Once(outcome.result if outcome.kind == "finished" else {}, outcome.seconds, outcome.brief_error, run.log)
 
+    def failure(self, arm: Arm, runs: Runs) -> str | None:
+        """The error that `evaluate` would raise for a script that never finishes a run. It stops no other arm."""
+        planned = [self.plan(arm, setting, seed) for setting, seed in runs]
+        self._reuse(arm, planned)
+        return self._why_nothing_works(arm, planned)
+
     def plan(self, arm: Arm, setting: Mapping[str, Any], seed: int) -> ScriptRun:
         assert isinstance(arm, Script)
         loaded, arguments = self._load(arm), arm.arguments(setting, seed, self.budget, self.track.name)
         given = arm.build.filled(arguments) if isinstance(arm.build, Command) else sorted(arguments.items())
         key = _hash(loaded.name, self.track.name, Describer().describe(given))[:24]
-        return ScriptRun(key, setting, seed, arguments, loaded.logs / f"seed{arguments['seed']}-{key[:12]}.log")
+        return ScriptRun(arm, key, setting, seed, arguments, loaded.logs / f"seed{arguments['seed']}-{key[:12]}.log")
+
+    def has_one_score(self, arm: Arm) -> bool:
+        scored = [outcome.scores for _, outcome in self._ended_runs(arm) if outcome.scored]
+        return bool(scored) and all(validation == test for validation, test in scored)
+
+    def crashes(self, arm: Arm) -> tuple[Runs, Runs]:
+        ended = self._ended_runs(arm)
+        crashed = [(run.setting, run.seed) for run, outcome in ended if outcome.kind != "finished"]
+        return crashed, [(run.setting, run.seed) for run, outcome in ended if outcome.kind == "finished"]
 
     def prepare(self, arm: Arm, probes: Sequence[Probe] = ()) -> None:
         loaded = self._load(arm)
@@ -138,7 +171,9 @@ class ScriptEvaluator(Evaluator):
             time_limit=self._time_limit and self._time_limit * max(multiple, 1),
             budget=self.budget * multiple,
         )
-        other._loaded = self._loaded
+        other._loaded, other._checkouts, other._family = self._loaded, self._checkouts, self._family
+        other.cap = self.cap
+        self._family.append(other)
         self._others.append(other)
         return other
 
@@ -165,14 +200,28 @@ class ScriptEvaluator(Evaluator):
         )
 
     def arm_facts(self, arm: Arm, setting: Mapping[str, Any]) -> ArmFacts:
-        with self._lock:
-            runs = [run for key, run in self._asked[arm].items() if key in self._outcomes]
-        runs.sort(key=lambda run: (run.seed, run.key))
-        edited = [
-            f"{name} was edited during the experiment, so the runs of {arm.name} do not compare. Run the command again."
+        warnings: list[str] = [
+            Voiding(f"{name} was edited during the experiment, so the runs of {arm.name} do not compare. Run it again.")
             for name in self._load(arm).edited_inputs
         ]
-        return ArmFacts(warnings=[*edited, *self._failures(arm, runs), *self._ignored_seed(arm, runs)])
+        if self._seed_is_ignored(arm):
+            warnings.append(
+                Voiding(
+                    f"{arm.name} ignores its seed: {unused_inputs.SEEDS} seeds gave the same result, as nearly as one "
+                    "seed repeats. Copies of one run give a p-value and an interval that mean nothing. "
+                    "Draw all random numbers from the seed."
+                )
+            )
+        if budgets := self._ignored_budgets(arm):
+            warnings.append(
+                Voiding(
+                    f"{arm.name} ignores its budget: it scores the same at {budgets[0]:g} and at {budgets[1]:g} times "
+                    "its training. So a speed-up or a trend means nothing. Scale the number of steps with the budget."
+                )
+            )
+        if changed := {name for each in self._family for name in each._changed}:
+            warnings.append(_wrote_to(sorted(changed)))
+        return ArmFacts(warnings=[*warnings, *self._failures(arm)])
 
     def close(self) -> None:
         self._end(Cancelled())
@@ -183,6 +232,8 @@ class ScriptEvaluator(Evaluator):
             loaded.sources.overlook_own_changes(loaded.script)
         self._called.clear()
         self._release()
+        for checkout in self._checkouts.values() if self is self._family[0] else ():
+            checkout.close()
 
     def _load(self, arm: Arm) -> Loaded:
         if not isinstance(arm, Script):
@@ -200,10 +251,28 @@ class ScriptEvaluator(Evaluator):
         identity = id(arm.build), arm.files, *map(id, objects)
         with self._lock:
             if identity not in self._loaded:
-                loaded = Loaded(arm, self.store, self._logs)
+                loaded = Loaded(arm, self.store, self._logs, self._checkout_of(arm))
                 _refuse_twins(loaded, self._loaded.values())
                 self._loaded[identity] = loaded
             return self._loaded[identity]
+
+    def _checkout_of(self, arm: Script) -> Checkout | None:
+        """All revisions of a repository share one, and so see the same ignored files."""
+        command = arm.build
+        if not (isinstance(command, Command) and command.revision):
+            return None
+        key = command.folder, command.without
+        if key not in self._checkouts:
+            within = self._logs / _SPARE_FOLDER if self._executor else None
+            own = [store.folder() / part for part in store.PARTS]
+            self._checkouts[key] = Checkout(git.root_of(command.folder), command.without, own, within)
+        return self._checkouts[key]
+
+    def _ended_runs(self, arm: Arm) -> list[tuple[ScriptRun, Outcome]]:
+        """The runs that `evaluate` was asked for, in an order that does not depend on when they ended."""
+        with self._lock:
+            ended = [(run, self._outcomes[key]) for key, run in self._asked[arm].items() if key in self._outcomes]
+        return sorted(ended, key=lambda each: (each[0].seed, each[0].key))
 
     def _runs_here(self, loaded: Loaded) -> bool:
         """A function that Python code passes in is simply called, unless that was not asked for or cannot be done."""
@@ -231,7 +300,8 @@ class ScriptEvaluator(Evaluator):
             with self._lock:
                 if self._ended:
                     raise self._ended
-                missing = {key: run for key, run in distinct.items() if not self._look_up(loaded, run)}
+                missing = {key: run for key, run in distinct.items() if key not in self._outcomes}
+                self.spend(len(missing.keys() - self._started.keys()))
                 futures = {} if here else {self._start(loaded, run): run for run in missing.values()}
             yield from (run for key, run in distinct.items() if key not in missing)
             for run in missing.values() if here else ():
@@ -241,7 +311,7 @@ class ScriptEvaluator(Evaluator):
             for future in as_completed(futures):
                 future.result()
                 yield futures[future]
-        except GeneratorExit:
+        except (GeneratorExit, OutOfRuns):
             raise
         except BaseException as error:
             raise self._end(error) from None
@@ -252,17 +322,45 @@ class ScriptEvaluator(Evaluator):
             self._ended = self._ended or cause
             return self._ended
 
-    def _look_up(self, loaded: Loaded, run: ScriptRun) -> bool:
-        if run.key in self._outcomes:
-            return True
-        outcome = loaded.look_up(run, self._time_limit)
-        if outcome is None:
-            return False
-        self._outcomes[run.key] = outcome
-        self.reused += 1
-        if outcome.kind == "finished":
-            self._working.add(loaded)
-        return True
+    def _reuse(self, arm: Arm, runs: Sequence[ScriptRun]) -> None:
+        """Take from the store what it has of these runs, where that still holds."""
+        loaded = self._load(arm)
+        with self._lock:
+            eras = loaded.look_up([run for run in runs if run.key not in self._outcomes], self._time_limit)
+        for era, stored in eras.items():
+            stored = [each for each in stored if each.run.key not in self._outcomes]
+            if not (stored and self._still_holds(arm, era, stored)):
+                continue
+            with self._lock:
+                for run, outcome, record in stored:
+                    if run.key not in self._outcomes:
+                        self._outcomes[run.key] = outcome
+                        self.reused += 1
+                        loaded.note_inputs(record)
+                    if outcome.kind == "finished":
+                        self._working.add(loaded)
+
+    def _still_holds(self, arm: Arm, era: str, stored: Sequence[Stored]) -> bool:
+        if (arm, era) in self._holds:
+            return self._holds[arm, era]
+        loaded = self._load(arm)
+        # A run that was trained again for a newer era serves this one for nothing.
+        at_hand = [each for each in stored if each.outcome.scored and f"{each.run.key}-check1" in self._outcomes]
+        run, outcome, _ = rechecking.telling(at_hand or stored, self.lower_is_better)
+
+        def again(n: int) -> list[Outcome]:
+            return self._finish(loaded, [_twin(run, f"check{i + 1}", kept=False) for i in range(n)])
+
+        found, repeats = rechecking.recheck(outcome, again, loaded.repeats.get((era, run.key)))
+        if repeats:
+            loaded.record_repeats(run, era, repeats)
+        self.rechecks.append(replace(found, arm=arm))
+        holds = found.finding != "changed"
+        if outcome.scored or not holds:  # That a run fails as it did says little of those that did not.
+            self._holds[arm, era] = holds
+            if holds:
+                self._eras.setdefault(arm, era)
+        return holds
 
     def _start(self, loaded: Loaded, run: ScriptRun) -> Future[None]:
         if run.key not in self._started:
@@ -281,25 +379,33 @@ class ScriptEvaluator(Evaluator):
         if changed := loaded.sources.changed():
             raise JbenchError(
                 f"{changed} changed while {loaded.script.name} was running, and runs of two versions do not compare. "
-                "ScriptRun the command again. To keep the finished runs, undo the change first."
+                "Run the command again. To keep the finished runs, undo the change first."
             )
         record = None
-        if outcome.kind in ("finished", "timed out"):
-            record = loaded.record(run, self.budget, named, outcome)
+        if run.kept and outcome.kind in ("finished", "timed out") and not outcome.changed:
+            record = loaded.record(run, self._eras.get(run.arm, self._new_era), self.budget, named, outcome)
         with self._lock:
             self._outcomes[run.key] = outcome
-            self.trained += 1
+            if run.kept:
+                self.trained += 1
+            else:
+                self.checked += 1
+            if outcome.changed and not self._changed:  # Said at once, since the experiment may take hours.
+                logging.getLogger("jbench").warning("Warning: %s", printable(_wrote_to(outcome.changed)))
+            self._changed.update(outcome.changed)
             if record:
                 loaded.remember(record)
             if outcome.kind == "finished":
                 self._working.add(loaded)
 
-    def _see_it_work(self, arm: Arm, runs: Sequence[ScriptRun]) -> None:
+    def _why_nothing_works(self, arm: Arm, runs: Sequence[ScriptRun]) -> str | None:
         """Wait for one run to finish, before many are queued. If the first ones fail, look for one on another seed."""
         loaded, failed = self._load(arm), list[ScriptRun]()
+        if loaded in self._working:
+            return None
         for run in self._as_they_end(loaded, runs[: max(_PATIENCE, self.parallel_runs)]):
             if loaded in self._working:
-                return
+                return None
             failed.append(run)
             if len(failed) == _PATIENCE:
                 break
@@ -307,16 +413,13 @@ class ScriptEvaluator(Evaluator):
         for run in elsewhere:
             list(self._as_they_end(loaded, [run]))
             if loaded in self._working:
-                return
-        middle = elsewhere[0]
-        own_error = self._outcomes[middle.key].brief_error
-        message = f"{arm.name} fails at every setting that was tried. See {middle.log}\n{own_error}"
-        raise self._end(JbenchError(message))
+                return None
+        middle, where = elsewhere[0], "at every setting" if arm.tuned else "on every seed"
+        return f"{arm.name} fails {where} that was tried. See {middle.log}\n{self._outcomes[middle.key].brief_error}"
 
-    def _failures(self, arm: Arm, runs: Sequence[ScriptRun]) -> list[str]:
-        kinds = {
-            run.key: "diverged" if self._outcomes[run.key].diverged else self._outcomes[run.key].kind for run in runs
-        }
+    def _failures(self, arm: Arm) -> list[str]:
+        runs = [run for run, _ in self._ended_runs(arm)]
+        kinds = {run.key: "diverged" if outcome.diverged else outcome.kind for run, outcome in self._ended_runs(arm)}
         sentences = []
         for kind, count in sorted(Counter(kinds.values()).items()):
             if kind == "finished":
@@ -329,21 +432,52 @@ class ScriptEvaluator(Evaluator):
             )
         return sentences
 
-    def _ignored_seed(self, arm: Arm, runs: Sequence[ScriptRun]) -> list[str]:
-        """Seeds are tuned at settings of their own, so a script that ignores its seed shows only in one more run."""
-        scored = [run for run in runs if self._outcomes[run.key].kind == "finished"]
-        scored = [run for run in scored if not self._outcomes[run.key].diverged]
-        if not scored:
-            return []
-        first = scored[0]
-        seeds = [run.seed for run in scored if run.setting == first.setting and run.seed != first.seed]
-        (_, other), *_ = self.attempt(arm, [(first.setting, seeds[0] if seeds else first.seed ^ 1)])
-        if other.kind != "finished" or other.result != self._outcomes[first.key].result:
-            return []
-        return [
-            f"{arm.name} gave the very same result on two seeds. If it ignores its seed, the seeds are copies of one "
-            "run, and the p-value and the interval mean nothing."
+    def _best_run(self, arm: Arm) -> ScriptRun | None:
+        """That of the first seed. At a setting that learns nothing, all seeds and budgets may score alike."""
+        scored = [(run, outcome) for run, outcome in self._ended_runs(arm) if outcome.scored]
+        first = [
+            (self.losses(np.array(outcome.scores[0])), run) for run, outcome in scored if run.seed == scored[0][0].seed
         ]
+        return min(first, key=lambda each: each[0])[1] if first else None
+
+    def _jitter(self, run: ScriptRun) -> float:
+        def again(n: int) -> list[Outcome]:
+            runs = [run, *(_twin(run, f"repeat{i}") for i in range(1, n))]
+            self._reuse(run.arm, runs)
+            return self._finish(self._load(run.arm), runs)
+
+        return rechecking.jitter(again)
+
+    def _seed_is_ignored(self, arm: Arm) -> bool:
+        """Seeds are tuned at settings of their own, so a script that ignores its seed shows only in more runs."""
+        if arm in self._ignores_seed or (best := self._best_run(arm)) is None:
+            return self._ignores_seed.get(arm, False)
+        known = [run.seed for run, outcome in self._ended_runs(arm) if outcome.scored and run.setting == best.setting]
+
+        def on_seeds(n: int) -> list[Outcome]:
+            seeds = list(dict.fromkeys([*known, *(best.seed ^ i for i in range(n))]))[: max(n, len(known))]
+            return [outcome for _, outcome in self.attempt(arm, [(best.setting, seed) for seed in seeds])]
+
+        self._ignores_seed[arm] = unused_inputs.ignores_seed(on_seeds, lambda: self._jitter(best))
+        return self._ignores_seed[arm]
+
+    def _ignored_budgets(self, arm: Arm) -> tuple[float, float] | None:
+        """The smallest and the largest budget at which this script ran, if it scores the same at both."""
+        loaded, by_budget = self._load(arm), defaultdict(dict)
+        for each in self._family:
+            for other in [other for other in list(each._asked) if each._load(other) is loaded]:
+                for run, outcome in each._ended_runs(other):
+                    if outcome.scored:
+                        by_budget[each.budget][Describer().describe(run.arguments | {"budget": 1})] = outcome
+        if len(by_budget) < 2 or (best := self._best_run(arm)) is None:
+            return None
+        short, long = by_budget[min(by_budget)], by_budget[max(by_budget)]
+        pairs = [(short[key], long[key]) for key in short if key in long]
+        return (
+            (min(by_budget), max(by_budget))
+            if unused_inputs.ignores_budget(pairs, lambda: self._jitter(best))
+            else None
+        )
 
 
 # Where a cluster's own files go. The name has the form that `jbench cache --clear` deletes.
@@ -359,6 +493,18 @@ def _call_here(loaded: Loaded, run: ScriptRun) -> Outcome:
             return Outcome("refused", error=f"Cannot write to {error.filename}: {error.strerror}.")
         with log, redirect_stdout(log), redirect_stderr(log):
             return worker.call(loaded.script.build, run.arguments)
+
+
+def _twin(run: ScriptRun, tag: str, kept: bool = True) -> ScriptRun:
+    """The same run once more."""
+    return replace(run, key=f"{run.key}-{tag}", log=run.log.with_stem(f"{run.log.stem}-{tag}"), kept=kept)
+
+
+def _wrote_to(names: Sequence[str]) -> Voiding:
+    return Voiding(
+        f"A run changed {listed(names, 3)}, which git ignores, so all runs may have resumed from what lay there. "
+        f"If the script needs nothing from there, pass --without {names[0]}."
+    )
 
 
 def _refuse_twins(new: Loaded, others: Iterable[Loaded]) -> None:
@@ -395,10 +541,8 @@ def _results(outcomes: Sequence[Outcome]) -> Results:
             row[: len(curve)] = curve
         return padded
 
-    usable = [outcome.kind == "finished" and not outcome.diverged for outcome in outcomes]
     validation, test = (
-        np.array([each.result[name] if ok else np.nan for each, ok in zip(outcomes, usable, strict=True)])
-        for name in SCORES
+        np.array([each.result[name] if each.scored else np.nan for each in outcomes]) for name in SCORES
     )
     seconds = np.array([outcome.seconds for outcome in outcomes])
     return Results(validation, test, seconds, curves("train_curve"), curves("validation_curve"))

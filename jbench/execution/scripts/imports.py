@@ -33,23 +33,29 @@ def command_files(command: Command) -> set[Path]:
     if os.sep in words[0] and is_file(command.folder / words[0]) and not Path(words[0]).name.startswith("python"):
         files.add(command.folder / words[0])
     modules = [after for word, after in pairwise(words) if word == "-m"]
+    for text in [word for word in words if " " in word]:  # As after bash -c.
+        _follow(text, command.folder, words, folders, modules)
     read = set[Path]()
     for word in words:  # The list grows with the words of each shell script.
         for path in _code_named(word, folders):
             files.add(path)
             if path.suffix in (".sh", ".bash") and path.resolve() not in read:
                 read.add(path.resolve())
-                text = path.read_text(errors="replace")
-                inside = re.findall(r"[\w./-]+", text)
-                entered = re.findall(r"\b(?:cd|pushd) +[\"']?([\w./-]+)", text)
-                folders += [path.parent, *(base / name for base in (command.folder, path.parent) for name in entered)]
-                # What follows a variable, as in $HERE/train.py, is looked for in those folders too.
-                words += [*inside, *re.findall(r"(?:\$\w+|[)}])[\"']?/([\w./-]+)", text)]
-                modules += inside
+                _follow(path.read_text(errors="replace"), path.parent, words, folders, modules)
     given = [word.removeprefix("PYTHONPATH=") for word in command.words if word.startswith("PYTHONPATH=")]
     entries = os.pathsep.join([*given, os.environ.get("PYTHONPATH", "")]).split(os.pathsep)
     roots = [*folders, *(command.folder / entry for entry in entries)]
     return with_imports(files, roots, [name for module in modules for name in (module, f"{module}.__main__")])
+
+
+def _follow(shell_code: str, home: Path, words: list[str], folders: list[Path], modules: list[str]) -> None:
+    """Add what a shell's code names, and the folders that it enters."""
+    inside = re.findall(r"[\w./-]+", shell_code)
+    entered = re.findall(r"\b(?:cd|pushd) +[\"']?([\w./-]+)", shell_code)
+    folders += [home, *(base / name for base in (folders[0], home) for name in entered)]
+    # What follows a variable, as in $HERE/train.py, is looked for in those folders too.
+    words += [*inside, *re.findall(r"(?:\$\w+|[)}])[\"']?/([\w./-]+)", shell_code)]
+    modules += inside
 
 
 def _code_named(word: str, folders: Sequence[Path]) -> list[Path]:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -28,6 +27,8 @@ class Order:
 
     `home` is the name and the file of the function's module. `path` is where its imports are found. Functions
     share a process only if they have the same `digest`, so that no arm sees another's state, nor an older import.
+    A command prints its scores under the names `score` and `select_by`, or else as JSON. With `copy`, the fields of a
+    `copies.Copy`, it runs in a copy of a revision.
     """
 
     log: str
@@ -40,6 +41,10 @@ class Order:
     arguments: str = ""
     home: list[str] | None = None
     path: list[str] = field(default_factory=list)
+    score: str | None = None
+    select_by: str | None = None
+    copy: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
 
     def to_json(self) -> str:
         return json.dumps(vars(self))
@@ -47,16 +52,32 @@ class Order:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a run ended. A finished one has a `result`, whose scores may be NaN, and any other has an `error`."""
+    """How a run ended. A finished one has a `result`, whose scores may be NaN, and any other has an `error`.
+
+    `changed` lists the paths that git ignores and that a run in a copy of a revision wrote to.
+    """
 
     kind: Kind
     result: dict[str, Any] = field(default_factory=dict)
     error: str = ""
     seconds: float = 0.0
+    changed: list[str] = field(default_factory=list)
+
+    @property
+    def scored(self) -> bool:
+        return self.kind == "finished" and not self.diverged
 
     @property
     def diverged(self) -> bool:
         return self.kind == "finished" and any(math.isnan(self.result[name]) for name in SCORES)
+
+    @property
+    def scores(self) -> list[float]:
+        return [self.result.get(name, math.nan) for name in SCORES]
+
+    def is_like(self, other: "Outcome") -> bool:
+        """Whether both ended in the very same way, however long they took."""
+        return self.kind == other.kind and json.dumps(self.result) == json.dumps(other.result)
 
     @property
     def brief_error(self) -> str:
@@ -68,16 +89,21 @@ class Outcome:
 
 
 def returned(value: Any) -> Outcome:
-    """The outcome of a run that ended by giving this value."""
+    """The outcome of a run that ended by giving this value. One score serves as both."""
     if not isinstance(value, Mapping):
-        return Outcome("no result", error=f"It gave {value!r:.80}, and not a dict such as {_EXAMPLE}.")
+        try:
+            return Outcome("finished", dict.fromkeys(SCORES, _number("" if value is None else value)))
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            return Outcome("no result", error=f"It gave {value!r:.80}, and not a number or a dict such as {_EXAMPLE}.")
     result: dict[str, Any] = {}
-    for name in SCORES:
+    has_one_score = "score" in value and not any(name in value for name in SCORES)
+    for role in SCORES:
+        name = "score" if has_one_score else role
         if name not in value:
             keys = ", ".join(map(repr, value)) or "none"
             return Outcome("no result", error=f'Its result has no "{name}", as in {_EXAMPLE}. Its keys: {keys:.200}.')
         try:
-            result[name] = _number(value[name])
+            result[role] = _number(value[name])
         except (TypeError, ValueError, RuntimeError, OverflowError):
             return Outcome("no result", error=f'Its "{name}" is {value[name]!r:.80}, and not one number.')
     for name in CURVES:
@@ -90,15 +116,6 @@ def returned(value: Any) -> Outcome:
         except (TypeError, ValueError, RuntimeError, OverflowError):
             return Outcome("no result", error=f'Its "{name}" is not a list of at most {MAX_POINTS:,} numbers.')
     return Outcome("finished", result)
-
-
-def printed(output: str) -> Outcome:
-    """The outcome of a command that ended well, having printed this."""
-    value = _last_object(output)
-    if value is None:
-        way_out = 'print(json.dumps({"validation": ..., "test": ...}))'
-        return Outcome("no result", error=f"It printed no JSON object to stdout. End it with: {way_out}")
-    return returned(value)
 
 
 def exited(status: int, log: str) -> Outcome:
@@ -130,18 +147,3 @@ def _number(value: Any) -> float:
         raise TypeError
     number = math.nan if value is None else float(value.item() if hasattr(value, "item") else value)
     return number if math.isfinite(number) else math.nan
-
-
-def _last_object(text: str) -> Any:
-    """The outermost JSON object that ends last. It may span lines, and stand among other text."""
-    decoder, last, last_end = json.JSONDecoder(), None, 0
-    for start in reversed([match.start() for match in re.finditer(r'\{\s*"', text)]):
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            continue
-        if end > last_end:
-            last, last_end = value, end
-        elif text[start - 1 : start] == "\n":
-            break
-    return last

@@ -23,7 +23,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any
 
-from jbench.execution.scripts import outcomes
+from jbench.execution.scripts import copies, outcomes, printed
 from jbench.execution.scripts.outcomes import Order, Outcome
 
 _KEPT_BYTES = 2**23  # The end of a command's output in which its result is looked for.
@@ -106,7 +106,7 @@ def _perform(order: Order, start_clock: Callable[[], None]) -> Outcome:
         return Outcome("refused", error=f"Cannot use {error.filename}: {error.strerror}.")
     with log:
         try:
-            run = functools.partial(_run_command, order.words, log, order.log) if order.words else _loaded(order, log)
+            run = functools.partial(_run_command, order, log) if order.words else _loaded(order, log)
         except (Exception, SystemExit):
             traceback.print_exc()
             return Outcome("refused", error=f"Another process cannot load it:\n{outcomes.end_of(order.log)}")
@@ -141,10 +141,20 @@ def _import_file(name: str, file: str) -> None:
         exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(module))
 
 
-def _run_command(words: list[str], log: IO[bytes], log_path: str) -> Outcome:
-    began, output = time.perf_counter(), bytearray()
+def _run_command(order: Order, log: IO[bytes]) -> Outcome:
+    if order.copy:
+        return copies.run_in_copy(order, lambda moved: _run_command(replace(moved, copy={}), log))
+    began, output, words = time.perf_counter(), bytearray(), order.words or []
+    stderr = subprocess.STDOUT if order.score else log  # Python's logging prints there.
     try:
-        process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log, bufsize=0)
+        process = subprocess.Popen(
+            words,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            bufsize=0,
+            cwd=order.folder,
+            env=os.environ | order.environment,
+        )
     except (OSError, ValueError) as error:
         return Outcome("refused", error=f"{words[0]} cannot be started: {getattr(error, 'strerror', error)}.")
 
@@ -162,5 +172,6 @@ def _run_command(words: list[str], log: IO[bytes], log_path: str) -> Outcome:
     seconds = time.perf_counter() - began
     copier.join(5)  # A helper that the command left running may hold the pipe open.
     if status:
-        return replace(outcomes.exited(status, log_path), seconds=seconds)
-    return replace(outcomes.printed(bytes(output).decode(errors="replace")), seconds=seconds)
+        return replace(outcomes.exited(status, order.log), seconds=seconds)
+    outcome = printed.result_in(bytes(output).decode(errors="replace"), order.score, order.select_by)
+    return replace(outcome, seconds=seconds)

@@ -1,0 +1,198 @@
+"""A copy of a revision for each run, with the checkout's ignored files in it, so that no run sees another's output."""
+
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from jbench.errors import JbenchError
+from jbench.execution.scripts import git
+from jbench.execution.scripts.outcomes import Order, Outcome
+
+WORKING_TREE = "working tree"  # No branch or tag has a space in its name.
+RUNS_FOLDER = "jbench-runs"
+# Ignored paths up to these sizes are copied, so that a run cannot write to the user's. Larger ones are linked.
+_MOST_FILES, _MOST_BYTES = 2000, 2**26
+
+_open: "weakref.WeakSet[Checkout]" = weakref.WeakSet()
+
+
+class Checkout:
+    """The user's repository as it is now: its working tree and its ignored files, frozen in a temporary folder.
+
+    Args:
+        root: The top of the repository.
+        without: Ignored paths that the copies lack.
+        own: jbench's folders, which may lie inside the repository.
+        within: Where the temporary folder goes, if a cluster's nodes must see it.
+    """
+
+    def __init__(self, root: Path, without: Sequence[Path], own: Sequence[Path], within: Path | None = None) -> None:
+        if within:
+            within.mkdir(parents=True, exist_ok=True)
+        for path in without:
+            if not path.is_relative_to(root) or git.holds(root, [str(path.relative_to(root))]):
+                raise JbenchError(f"--without takes a path in the repository that git ignores, and {path} is none.")
+        self.root, self.folder = root, Path(tempfile.mkdtemp(prefix="jbench-copies-", dir=within)).resolve()
+        self.close = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        _open.add(self)
+        self._left_out = [*without, *(path.resolve() for path in own if path.resolve() != root), self.folder]
+        self._revisions: dict[str, tuple[str, str]] = {}
+        self._room = _MOST_FILES, _MOST_BYTES
+        self.ignored = [name for name in git.ignored(root) if self._is_wanted(root / name)]
+        (self.folder / "ignored").mkdir()
+        for name in self.ignored:
+            self._shelve(root / name)
+
+    def copy_of(self, revision: str) -> dict[str, Any]:
+        """What another process needs to make a copy, as the fields of a `Copy`."""
+        if revision not in self._revisions:
+            found = git.commit(self.root, "HEAD" if revision == WORKING_TREE else revision)
+            frozen = revision == WORKING_TREE and git.freeze(self.root, self.folder / "objects", self._left_out)
+            self._revisions[revision] = found.hash, frozen or found.tree
+        head, tree = self._revisions[revision]
+        return vars(Copy(str(self.root), str(self.folder), head, tree, self.ignored))
+
+    def is_shared(self, path: Path) -> bool:
+        """Whether all revisions see the same file at this path."""
+        path = Path(os.path.normpath(path))
+        return not path.is_relative_to(self.root) or any(path.is_relative_to(self.root / each) for each in self.ignored)
+
+    def _is_wanted(self, path: Path) -> bool:
+        unwanted = path.name in ("__pycache__", RUNS_FOLDER) or path.suffix == ".pyc"
+        return not (unwanted or any(map(path.is_relative_to, self._left_out)))
+
+    def _shelve(self, path: Path) -> None:
+        target = self.folder / "ignored" / path.relative_to(self.root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        files, room = self._room
+        with suppress(OSError):  # What cannot be copied is linked, and a run that needs it says what is wrong.
+            if path.is_symlink() or _is_environment(path):
+                pass
+            elif path.is_dir() and len(list(islice(_inside(path), max(files, 0) + 1))) <= files:
+                children = list(filter(self._is_wanted, path.iterdir()))
+                target.mkdir()
+                for child in children:
+                    self._shelve(child)
+                return
+            elif path.is_file() and path.stat().st_size <= room:
+                self._room = files - 1, room - path.stat().st_size
+                shutil.copy2(path, target)
+                return
+        target.unlink(missing_ok=True)
+        target.symlink_to(path)
+
+
+def remove_all() -> None:
+    """For a signal handler, after which no finalizer runs."""
+    for checkout in list(_open):
+        checkout.close()
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One revision of the repository at `root`. `frozen` is the folder of its `Checkout`."""
+
+    root: str
+    frozen: str
+    head: str
+    tree: str
+    ignored: list[str]
+
+    @contextmanager
+    def made(self) -> Iterator[Path]:
+        root, frozen = Path(self.root), Path(self.frozen)
+        spare = Path(tempfile.mkdtemp(dir=frozen))
+        try:
+            top = spare / "copy" / root.name
+            shutil.copytree(frozen / "ignored", top, symlinks=True)
+            git.export(root, self.tree, frozen / "objects", top)
+            git.detach(root, self.head, top)
+            with suppress(OSError):
+                for sibling in islice(root.parent.iterdir(), _MOST_FILES):  # So that ../data is still there.
+                    if sibling != root:
+                        (top.parent / sibling.name).symlink_to(sibling)
+            shutil.copy(Path(__file__).with_name("own_imports.py"), spare / "sitecustomize.py")
+            yield top
+        finally:
+            shutil.rmtree(spare, ignore_errors=True)
+
+    def moved(self, order: Order, top: Path) -> Order:
+        """The order with its folder, its paths and its imports in the copy."""
+        folder = top / Path(order.folder).relative_to(self.root)
+        environment = {name: self._within(text, top) for name, text in os.environ.items() if self.root in text}
+        entries = [str(top.parents[1]), self._within(os.environ.get("PYTHONPATH", ""), top)]
+        environment |= {
+            "PYTHONPATH": os.pathsep.join(filter(None, entries)),
+            "PWD": str(folder),
+            "JBENCH_CHECKOUT": self.root,
+            "JBENCH_COPY": str(top),
+        }
+        # With `env PYTHONPATH=...` the command would drop the entry that moves the imports.
+        words = [
+            re.sub(r"(?<!\w)PYTHONPATH=", lambda found: f"{found[0]}{entries[0]}{os.pathsep}", self._within(word, top))
+            for word in order.words or ()
+        ]
+        return replace(order, folder=str(folder), words=words, environment=environment)
+
+    def states(self, top: Path) -> dict[str, object]:
+        """For each ignored path, a value that changes when a run writes there."""
+        watched = [name for name in self.ignored if not _is_environment(top / name)]
+        return {name: {path: _state(path) for path in islice(_inside(top / name), 2 * _MOST_FILES)} for name in watched}
+
+    def _within(self, text: str, top: Path) -> str:
+        """The text with its absolute paths into the checkout turned into the copy's."""
+
+        def move(found: re.Match[str]) -> str:
+            path = Path(os.path.realpath(found[0]))
+            if not path.is_relative_to(self.root) or any(map(_is_environment, Path(found[0]).parents)):
+                return found[0]
+            own = top / path.relative_to(self.root)
+            is_code = path.suffix in (".py", ".sh")  # Where a revision lacks it, today's must not stand in.
+            return f"{own}{'/' * found[0].endswith('/')}" if is_code or os.path.exists(own) else found[0]
+
+        return re.sub(rf"""(?<![\w./])(?:{re.escape(self.root)}|/)[^\s:;,'"=]*""", move, text)
+
+
+def run_in_copy(order: Order, run: Callable[[Order], Outcome]) -> Outcome:
+    """Run a command in a copy of its revision, and note the ignored paths that it changed."""
+    copy = Copy(**order.copy)
+    try:
+        with copy.made() as top:
+            if not (top / Path(order.folder).relative_to(copy.root)).is_dir():
+                return Outcome("crashed", error=f"This revision has no folder {Path(order.folder).name}.")
+            before = copy.states(top)
+            outcome = run(copy.moved(order, top))
+            changed = [name for name, state in copy.states(top).items() if state != before.get(name)]
+    except (JbenchError, OSError) as error:
+        return Outcome("refused", error=f"Its revision cannot be copied. {error}")
+    if outcome.kind == "refused" and os.sep in (order.words or [""])[0]:  # Another revision may have that program.
+        return replace(outcome, kind="crashed")
+    return replace(outcome, changed=changed)
+
+
+def _is_environment(path: Path) -> bool:
+    return os.path.exists(path / "pyvenv.cfg") or os.path.exists(path / "conda-meta")
+
+
+def _inside(top: Path) -> Iterator[Path]:
+    """The path and all under it, the shallow first, without bytecode."""
+    waiting = [top]
+    for path in waiting:
+        yield path
+        with suppress(OSError):
+            waiting += [path / name for name in sorted(os.listdir(path)) if name != "__pycache__"]
+
+
+def _state(path: Path) -> tuple[int, int] | None:
+    try:
+        return None if path.is_dir() else (path.stat().st_size, path.stat().st_mtime_ns)
+    except OSError:
+        return None
