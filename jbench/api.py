@@ -41,6 +41,7 @@ def benchmark(
     jobs: int | None = None,
     executor: Any = None,
     time_limit: float | None = None,
+    max_runs: int | None = None,
     cache: bool = True,
     out: str | Path | None = None,
     force: bool = False,
@@ -75,6 +76,7 @@ def benchmark(
         jobs: The runs of a script at once.
         executor: Where a script's runs go: a `concurrent.futures` or submitit executor, or a Dask client.
         time_limit: The seconds after which a script's run has failed.
+        max_runs: The most runs to train. With `seeds="auto"`, the last look that they allow gives the verdict.
         cache: With False, the cache folder is neither read nor written.
         out: A folder for `report.json` and `report.html`.
         force: Overwrite a different experiment's report in `out`.
@@ -101,6 +103,7 @@ def benchmark(
         jobs=jobs,
         executor=executor,
         time_limit=time_limit,
+        max_runs=max_runs,
     )
     experiment = Experiment(
         ideas=ideas,

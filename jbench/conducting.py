@@ -17,7 +17,9 @@ from jbench.experiment.calibration import Subject
 from jbench.experiment.entries import Entry, code_hash
 from jbench.experiment.grid import Grid
 from jbench.experiment.outcomes import GridOutcome
-from jbench.plugins import command_lines, loading
+from jbench.experiment.tries import count_try
+from jbench.files import write_atomically
+from jbench.plugins import command_lines, loading, revisions
 from jbench.plugins.assembly import assembled
 from jbench.plugins.experiments import Experiment
 from jbench.reporting import folders, frames
@@ -30,14 +32,24 @@ from jbench.training.optimizers import adam
 
 @dataclass(frozen=True)
 class Filing:
-    """Where a report goes: into `folder` or, if `nested`, into a folder of its own inside that."""
+    """Where a report goes: into `folder` or, if `nested`, into a folder of its own inside that.
+
+    A `hidden` folder tells git to ignore it.
+    """
 
     folder: Path
     force: bool = False
     nested: bool = False
+    hidden: bool = False
 
     def folder_for(self, identity: folders.Identity) -> Path:
         return self.folder / identity.folder_name if self.nested else self.folder
+
+    def hide(self) -> None:
+        """Before writing. A folder that the user named and that holds other files is left as it is."""
+        is_ours = self.nested or not self.folder.exists() or not any(self.folder.iterdir())
+        if self.hidden and is_ours and not (self.folder / ".gitignore").exists():
+            write_atomically(self.folder / ".gitignore", "*\n")
 
 
 def conduct(
@@ -47,8 +59,12 @@ def conduct(
     *,
     adjust: Callable[[Entry], Entry] = lambda entry: entry,
     announce: Callable[[Grid], None] = lambda grid: None,
+    asked_as: tuple[str, dict[str, Any]] | None = None,
 ) -> tuple[Report, Path | None]:
-    """The report, and the folder that it was written to. `announce` sees the grid before anything trains."""
+    """The report, and the folder that it was written to. `announce` sees the grid before anything trains.
+
+    `asked_as` is the shell command and the request of an experiment that did not come from `jbench run`.
+    """
     began = time.perf_counter()
     with assembled(experiment, progress) as found:
         entries = list(map(adjust, found))
@@ -68,19 +84,22 @@ def conduct(
             grid.prepare()
         announce(grid)
         outcome = grid.run()
-        flags = command_lines.flags_of(experiment)
-        flags = flags and command_lines.anchored(flags)
+        for each, code in zip(outcome.outcomes, code_hashes, strict=True):
+            if writes and not each.entry.design.preliminary:
+                each.warnings += count_try(experiment.resources.store(), (code, each.entry.at), each.entry.design.seed)
+        how_to_run, request = asked_as or _asked_as(experiment, entries)
         origin = Origin(
-            how_to_run=command_lines.command(flags) if flags else _call(experiment, entries),
+            how_to_run=how_to_run,
             files=folders.FILES if folder else [],
             code_hashes=code_hashes,
             experiments=identity.rows,
-            request=flags,
+            request=request,
             seconds=time.perf_counter() - began,
         )
         report = Report.of(build(outcome, origin), _weights(outcome), frames.unsaved(outcome))
     if filing and folder and writes:
         folders.claim(folder, identity, filing.force, report)  # Another run may have finished there meanwhile.
+        filing.hide()
         folders.write(folder, report)
     return report, folder
 
@@ -91,7 +110,8 @@ def rerun(report: Report, jobs: int | None, progress: Progress | None) -> Report
     if not reproduce.request:
         raise JbenchError("--rerun needs a report of version 2 or later, whose idea came from a name or a file.")
     try:
-        experiment = command_lines.parse(reproduce.request)
+        parse = revisions.asked_again if "diff" in reproduce.request else command_lines.parse
+        experiment = parse(reproduce.request)
     except (TypeError, AttributeError) as error:
         raise JbenchError(f"The report's reproduce.request is damaged: {error}.") from error
 
@@ -146,6 +166,13 @@ def _weights(grid: GridOutcome) -> Callable[[int, str], Any] | None:
         return outcome.entry.evaluator.weights(outcome.arms[role].arm, outcome.arms[role].runs)
 
     return weights
+
+
+def _asked_as(experiment: Experiment, entries: Sequence[Entry]) -> tuple[str, dict[str, Any] | None]:
+    if flags := command_lines.flags_of(experiment):
+        flags = command_lines.anchored(flags)
+        return command_lines.command(flags), flags
+    return _call(experiment, entries), None
 
 
 def _call(experiment: Experiment, entries: Sequence[Entry]) -> str:

@@ -46,7 +46,9 @@ def conduct(
         raise JbenchError(f"All commits of {span} have the same files, so there is nothing to compare.")
     arms = [by_tree[commit.tree] for commit in commits]
     # A pilot's error is common to a commit's seeds, and among many commits one would be taken for real.
-    design = Design(flags["seeds"] or "auto", flags["seed"], flags["protocol"] or ("independent" if arms[0].tuned else "lean"))
+    design = Design(
+        flags["seeds"] or "auto", flags["seed"], flags["protocol"] or ("independent" if arms[0].tuned else "lean")
+    )
     if design.tuner.is_biased:
         raise JbenchError(f"The {design.protocol} protocol treats one arm as the baseline. Here each commit is both.")
     with closing(evaluator_for(arms[0], training.track, resources, progress)) as evaluator:
@@ -74,6 +76,7 @@ def conduct(
         ),
         experiment=experiment,
     )
+    filing.hide()
     write_atomically(folder / JSON, msgspec.json.format(msgspec.json.encode(findings)))
     write_atomically(folder / PAGE, page(findings))
     return findings, folder

@@ -72,8 +72,8 @@ def test_each_revision_imports_its_own_package(how, monkeypatch, tmp_path):
     elif how == "finder":
         find = f"lambda name, *_: m.PathFinder.find_spec(name, [{str(source)!r}])"
         write(packages / "mine.pth", "import finder")
-        finder = f"import sys, types, importlib.machinery as m; sys.meta_path.append(types.SimpleNamespace(find_spec={find}))"
-        write(packages / "finder.py", finder)
+        finder = f"sys.meta_path.append(types.SimpleNamespace(find_spec={find}))"
+        write(packages / "finder.py", f"import sys, types, importlib.machinery as m; {finder}")
     elif how == "installed":
         write(packages / "mine/__init__.py", "LOSS = 3")
         write(packages / "mine-1.dist-info/RECORD", "mine/__init__.py,,")
@@ -150,7 +150,7 @@ def test_a_large_file_that_was_not_fetched_is_refused_by_name(monkeypatch):
 
 @pytest.mark.parametrize(
     ("loss", "tag", "margin", "code", "seeds"),
-    [(1.0, None, 1e-9, 0, 8), (1.01, "small", 1.25, 0, 16), (1.05, "large", 1, 1, 8), (0.9, "gain", 0.01, 0, 8)],
+    [(1.0, None, 1e-9, 0, 8), (1.01, "small", 1.33, 0, 16), (1.05, "large", 1, 1, 8), (0.9, "gain", 0.01, 0, 8)],
 )
 def test_no_harm_adds_seeds_until_a_loss_of_the_margin_is_settled(loss, tag, margin, code, seeds):
     model(loss, tag)

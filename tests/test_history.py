@@ -26,10 +26,12 @@ def test_one_look_is_the_max_t_test_of_a_plain_loop():
     scores = np.random.default_rng(0).normal(size=(5, 8)) + np.array([[0], [0], [3], [3], [3]])
     changes = np.diff(scores, axis=0)
     signs = 1 - 2 * ((np.arange(256)[:, None] >> np.arange(8)) & 1)
-    largest = [np.abs(stats.ttest_1samp(changes * each, 0, axis=1).statistic).max() for each in signs]
-    steps = steps_of(scores, looks={8: 0.05})
-    assert min(step.p_value for step in steps.values()) == np.mean(np.array(largest) >= largest[0] - 1e-9)
-    assert [step.practical_verdict for step in steps.values()] == ["inconclusive", "harms", *["inconclusive"] * 2]
+    t = np.abs(stats.ttest_1samp(changes * signs[:, None], 0, axis=2).statistic)
+    steps, left, p_value = steps_of(scores, looks={8: 0.05}), list(np.argsort(-t[0])), 0
+    while left:
+        p_value = max(p_value, np.mean(t[:, left].max(axis=1) >= t[0, left[0]] - 1e-9))
+        assert steps[left.pop(0) + 1].p_value == pytest.approx(p_value)
+    assert steps[2].practical_verdict == "harms"
 
 
 def test_steps_that_were_given_up_still_count_against_those_that_go_on():
@@ -111,7 +113,11 @@ def test_a_commit_that_only_ends_a_crash_has_no_verdict(monkeypatch):
 def test_bad_ranges_are_refused(monkeypatch):
     repositories.start(monkeypatch)
     commit()
-    for span, message in (("HEAD..HEAD~1", "no commit"), ("x..HEAD", "Unknown revision 'x'"), ("HEAD~1..", "same files")):
+    for span, message in (
+        ("HEAD..HEAD~1", "no commit"),
+        ("x..HEAD", "Unknown revision 'x'"),
+        ("HEAD~1..", "same files"),
+    ):
         assert message in history(span, code=2)["error"]
     monkeypatch.setattr("jbench.execution.scripts.git.MAX_COMMITS", 1)
     assert "has 2 commits, and the limit is 1" in history("HEAD", code=2)["error"]

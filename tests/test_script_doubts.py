@@ -148,7 +148,8 @@ def test_code_behind_a_shell_and_a_folder_in_the_command_are_watched():
 
 
 @pytest.mark.parametrize(
-    ("effect", "noise", "ignored"), [(0, 0, True), (0, 1e-6, True), (1e-3, 0, False), (3e-2, 1e-7, False), (1, 0, False)]
+    ("effect", "noise", "ignored"),
+    [(0, 0, True), (0, 1e-6, True), (1e-3, 0, False), (3e-2, 1e-7, False), (1, 0, False)],
 )
 def test_an_ignored_seed_voids_the_verdict(effect, noise, ignored):
     report = jb.benchmark(pair(lambda new, seed, _, lr: effect * luck(seed) + jitter(noise) - 0.01 * new, lr=LR))

@@ -20,7 +20,7 @@ from support import TINY, cli, write
 
 import jbench as jb
 from jbench.execution.resources import Resources, evaluator_for
-from jbench.execution.scripts import clusters, outcomes, processes
+from jbench.execution.scripts import clusters, printed, processes
 from jbench.execution.scripts.sources import Sources
 from jbench.plugins import loading
 
@@ -141,14 +141,14 @@ def test_the_result_is_the_last_object_printed():
         last = {"first": decoy, "validation": score, "test": 1, "best": decoy, "note": json.dumps(decoy)}
         text = json.dumps(last, indent=draw.choice([None, 0, 2]))
         output = f"{json.dumps(decoy)}\n{before}\nRESULT {text}{after.replace('{', '')}"
-        assert outcomes.printed(output).result == {"validation": score, "test": 1}
+        assert printed.result_in(output).result == {"validation": score, "test": 1}
 
 
 @pytest.mark.parametrize(
     "output", ["{'validation': 1, 'test': 1}", '{"validation": 1}', '{"validation": "1", "test": 1}', ""]
 )
 def test_anything_else_is_no_result(output):
-    assert outcomes.printed(output).kind == "no result"
+    assert printed.result_in(output).kind == "no result"
 
 
 def test_runs_are_stored_and_an_edit_to_what_they_read_trains_again():
@@ -160,11 +160,11 @@ def test_runs_are_stored_and_an_edit_to_what_they_read_trains_again():
 score = helper.value + int(open("declared.txt").read()) + int(open("named.json").read())
 open("out.json", "w").write(str(time.time()))"""
     arm = program(body, [1.0], more=["--config=named.json", "out.json"], files=["declared.txt"])
-    assert scores(arm) == scores(arm) == [1] and calls() == 1
+    assert scores(arm) == scores(arm) == [1] and calls() == 2  # One more run checks the stored one.
     edits = [("parts/deep.py", "value = 20", 20), ("declared.txt", "1", 21), ("named.json", "1", 22)]
     for count, (name, text, score) in enumerate(edits, 2):
         write(name, text)
-        assert scores(arm) == scores(arm) == [score] and calls() == count
+        assert scores(arm) == scores(arm) == [score] and calls() == 2 * count
 
 
 def test_a_shell_script_and_a_module_are_followed_to_their_imports():
@@ -209,7 +209,7 @@ def test_a_function_that_records_its_calls_is_still_the_same_function():
 
     assert scores(mine) == scores(mine) == [1]
     seeds.append("by someone else")
-    assert scores(mine) == [1] and count["calls"] == 1
+    assert scores(mine) == [1] and count["calls"] == 3
     scale[0] = 2
     assert scores(mine) == [2]
 
@@ -365,7 +365,7 @@ evaluator.evaluate(jb.command({arm.build.words}, x=[1.0, 2.0]), {runs_of(arm)})
         finally:
             process.send_signal(ending)
     until(lambda: all(gone(int(pid)) for pid in Path("pids").read_text().split()))
-    assert scores(arm) == [1, 2] and calls() == 3
+    assert scores(arm) == [1, 2] and calls() == 4
 
 
 def test_a_command_runs_beside_the_file_that_declares_it():
@@ -446,4 +446,4 @@ def test_runs_during_which_an_input_was_edited_are_not_reused():
 def test_a_time_limit_holds_for_stored_runs_too():
     arm = program("time.sleep(0.2 * seed); score = 1.0", choices=[1.0])
     assert scores(arm, [0, 3]) == [1, 1]
-    assert np.isnan(scores(arm, [0, 3], time_limit=0.5)).tolist() == [False, True] and calls() == 2
+    assert np.isnan(scores(arm, [0, 3], time_limit=0.5)).tolist() == [False, True] and calls() == 3

@@ -9,12 +9,15 @@ from contextlib import suppress
 import typer
 
 from jbench import __version__
-from jbench.cli import cache, calibrate, check, compare, listing, new, report, run, screen, train, verify
+from jbench.cli import cache, calibrate, check, compare, diff, history, listing, new, report, run, screen, train, verify
+from jbench.cli.revision_flags import WithCommand
 from jbench.cli.shell import Command, stop_scripts
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (
     run.run,
+    diff.diff,
+    history.history,
     train.train,
     screen.screen,
     calibrate.calibrate,
@@ -26,7 +29,8 @@ for _command in (
     verify.verify,
     report.report,
 ):
-    app.command(_command.__name__.rstrip("_"), cls=Command)(_command)
+    _parser = WithCommand if _command in (diff.diff, history.history) else Command
+    app.command(_command.__name__.rstrip("_"), cls=_parser)(_command)
 
 
 @app.callback(invoke_without_command=True)

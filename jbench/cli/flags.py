@@ -24,10 +24,16 @@ Protocol = Annotated[
 Strong = Annotated[
     bool, Option("--strong", help="Search all of the baseline's AdamW, and train until more training gains little.")
 ]
-Margin = Annotated[float | None, option("Ask whether a gain of this size is ruled out.", "PERCENT")]
+Margin = Annotated[
+    float | None, option("Ask whether a gain of this size is ruled out. Under no-harm, a loss.", "PERCENT")
+]
 Out = Annotated[Path | None, option("The folder to write to. By default a new one in jbench-runs.", "DIR")]
 Force = Annotated[bool, Option("--force", help="Overwrite what a different experiment left in the folder.")]
 NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write stored results and programs.")]
+Jobs = Annotated[int | None, option("The runs of a script at once. By default one, or one a GPU.", "N")]
+Executor = Annotated[str | None, option("Send a script's runs to a cluster.", "slurm|dask[:OPTION=V,...]")]
+TimeLimit = Annotated[float | None, option("A script's run that takes longer has failed.", "SECONDS")]
+MaxRuns = Annotated[int | None, option("Train at most this many runs. Stored ones do not count.", "N")]
 
 
 @dataclass
@@ -55,11 +61,11 @@ class Machine:
     plan: Annotated[str, Option(metavar="auto|cpu|accelerator", help="A few runs at once, or all that fit.")] = "auto"
     threads: Annotated[int | None, option("The chunks in flight. By default two a core.", "N")] = None
     checkpoint: Annotated[float, Option(metavar="SECONDS", help="How often a long JAX run is saved.")] = 60.0
-    jobs: Annotated[int | None, option("The runs of a script at once. By default one, or one a GPU.", "N")] = None
-    executor: Annotated[str | None, option("Send a script's runs to a cluster.", "slurm|dask[:OPTION=V,...]")] = None
-    time_limit: Annotated[float | None, option("A script's run that takes longer has failed.", "SECONDS")] = None
+    jobs: Jobs = None
+    executor: Executor = None
+    time_limit: TimeLimit = None
 
-    def experiment(self, flags: dict[str, Any], cache: bool = True) -> "Experiment":
+    def experiment(self, flags: dict[str, Any], cache: bool = True, max_runs: int | None = None) -> "Experiment":
         from jbench.execution.plans import Plan
         from jbench.execution.resources import Resources
         from jbench.plugins.command_lines import parse
@@ -71,6 +77,7 @@ class Machine:
             jobs=self.jobs,
             executor=self.executor,
             time_limit=self.time_limit,
+            max_runs=max_runs,
         )
         return parse(flags, resources)
 
@@ -92,6 +99,10 @@ class Cluster:
         from jbench.execution import hosts
 
         return hosts.join(*given)
+
+
+def seeds_of(text: str | None) -> int | str | None:
+    return int(text) if text and text.isdecimal() else text and text.lower()
 
 
 def numbers(text: str, flag: str, kind: type) -> list[Any]:

@@ -13,7 +13,9 @@ from jbench.reporting.rendering.text import printable
 
 @command
 def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a run or a screen, or a report file.")],
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="The folder of a run, a screen or a history, or a report file.")
+    ],
     paper: Annotated[bool, Option("--paper", help="Add figures, tables, the scores and a methods paragraph.")] = False,
 ) -> Result:
     """Draw the page again from saved results, without training."""
@@ -27,6 +29,10 @@ def report(
     into, stem = (folder, "report") if folder.is_dir() else (folder.parent, folder.stem)
     if (folder / "screen.json").is_file():
         content["screen.html"] = pages.screen_page(json.loads((folder / "screen.json").read_bytes()))
+    if (folder / "history.json").is_file():
+        from jbench import histories
+
+        content[histories.PAGE] = histories.page(histories.load(folder))
     if not content or (folder / "report.json").is_file():
         loaded = Report.load(folder)
         check_whole(loaded)
@@ -34,7 +40,9 @@ def report(
         prefix = "" if stem == "report" else f"{stem}-"
         content |= {prefix + name: each for name, each in paper_files(loaded).items()} if paper else {}
     elif paper:
-        raise JbenchError("--paper is for one run. Name the folder of a confirmed idea inside this screen's.")
+        raise JbenchError(
+            "--paper is for one run. Name the folder of a diff, or of a confirmed idea inside a screen's."
+        )
     for name, each in content.items():
         write_atomically(into / name, each)
     written = [str(into / name) for name in content]

@@ -41,7 +41,9 @@ def split(arguments: list[str]) -> tuple[list[str], list[str]]:
 class Reading:
     """How to start the command and read its score."""
 
-    score: Annotated[str | None, option("Take the last value printed under this name, in place of JSON.", "NAME")] = None
+    score: Annotated[str | None, option("Take the last value printed under this name, in place of JSON.", "NAME")] = (
+        None
+    )
     select_by: Annotated[str | None, option("The name of a validation score, by which --set tunes.", "NAME")] = None
     higher_is_better: Annotated[bool, Option("--higher-is-better", help="For an accuracy or a reward.")] = False
     seed_env: Annotated[str | None, option("Pass the seed in this variable, in place of {seed}.", "NAME")] = None

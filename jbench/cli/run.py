@@ -1,18 +1,15 @@
 """`jbench run`: judge ideas, and write the report."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
-from jbench.cli import flags
+from jbench.cli import flags, gates
 from jbench.cli.data_flags import Data
 from jbench.cli.flags import Cluster, Machine, Task
 from jbench.cli.shell import Result, command, option, progress_bar
-from jbench.errors import choose
-
-if TYPE_CHECKING:
-    from jbench.reporting.findings import Findings
+from jbench.errors import JbenchError
 
 
 @command
@@ -35,7 +32,8 @@ def run(
     baseline: flags.Baseline = None,
     protocol: flags.Protocol = None,
     margin: flags.Margin = None,
-    require: Annotated[str | None, option("Exit with 1 unless every idea has this verdict.", "helps")] = None,
+    require: gates.Require = None,
+    max_runs: flags.MaxRuns = None,
     out: flags.Out = None,
     force: flags.Force = False,
     no_cache: flags.NoCache = False,
@@ -45,8 +43,9 @@ def run(
     cluster: Cluster,
 ) -> Result | None:
     """Test one or more ideas against a tuned baseline, and write the report."""
-    if require:
-        choose("verdict", require, dict.fromkeys(("helps", "inconclusive", "harms")))
+    gates.check(require, margin)
+    if max_runs is not None and cluster != Cluster():
+        raise JbenchError("--max-runs counts the runs of one process, so it does not go with --distributed.")
     speaks = cluster.join()
     with progress_bar() as progress:
         from jbench.cli.forecast import Forecast
@@ -64,37 +63,18 @@ def run(
             strong=strong,
             strong_idea=strong_idea,
             baseline=baseline,
-            seeds=int(seeds) if seeds and seeds.isdecimal() else seeds and seeds.lower(),
+            seeds=flags.seeds_of(seeds),
             seed=seed,
             protocol=protocol,
             margin=margin,
+            require=require if require == gates.NO_HARM else None,
         )
         here, forecast = Path.cwd(), Forecast(progress)
         filing = Filing(here / (out or folders.ROOT), force=force, nested=not out)
-        experiment = machine.experiment(asked, cache=not no_cache)
+        experiment = machine.experiment(asked, cache=not no_cache, max_runs=max_runs)
         report, folder = conduct(experiment, filing, forecast.progress, announce=forecast.announce)
     if not speaks:
         return None
     findings = report.findings
     result = Result(report, summary(findings, out or (folder and folder.relative_to(here))))
-    if all(row.details.invalid for row in findings.rows):
-        return result._replace(code=3, complaint=f"Error: {findings.rows[0].details.invalid}")
-    if require and (unmet := _unmet(findings, require)):
-        return result._replace(code=1, complaint=f"Required '{require}', and {unmet}.")
-    return result
-
-
-def _unmet(findings: "Findings", required: str) -> str | None:
-    """Why the report does not meet `--require`, if it does not."""
-    if findings.voiding_warnings:
-        return f"the verdict cannot be trusted. {findings.voiding_warnings[0].removesuffix('.')}"
-    for row in findings.rows:
-        if row.details.invalid:
-            return f"there is no verdict on {row.result.condition}"
-    for overall in findings.overall:
-        whose = f" for {overall.idea}" if len(findings.overall) > 1 else ""
-        if overall.practical_verdict != required:
-            return f"the verdict{whose} is '{overall.practical_verdict}'"
-        if required == "helps" and overall.harms_in:
-            return f"{overall.idea} harms on {overall.harms_in[0]}"
-    return None
+    return gates.gated(result, findings, require, margin)

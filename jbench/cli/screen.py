@@ -65,7 +65,7 @@ def screen(
     named = [loading.split_name(name)[0] for name in (*sources.values(), *tracks, baseline or "")]
     identity = folders.screen_identity([entries, _as_first_stored(common)], [*named, common["data"] or ""])
     folder = out or folders.ROOT / f"screen-{identity[:8]}"
-    folders.claim_screen(folder, identity, force)
+    folders.claim_by_hash(folder / "screen.json", identity, force)
     with ExitStack() as stack:
         if no_cache:  # The ideas still share their baselines, through a store that ends with the screen.
             os.environ["JBENCH_CACHE_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())

@@ -181,6 +181,8 @@ class BatchedEvaluator(Evaluator, Generic[T]):
                 records[row] = np.frombuffer(found, records.dtype)[0]
             else:
                 missing.append(row)
+        if job.trains:
+            self.spend(len(missing))
         known = len(records) - len(missing)
         progress(known)
         records["fresh"] = False

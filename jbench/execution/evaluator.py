@@ -93,6 +93,7 @@ class ArmFacts:
     parameters: int | None = None
     flops: float | None = None
     chunk: int | None = None
+    steps: int | None = None  # Where each arm decides that for itself.
     can_be_stored: bool = True
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()

@@ -5,7 +5,7 @@ from functools import singledispatch
 from typing import Any
 
 from jbench.errors import JbenchError
-from jbench.execution.evaluator import Evaluator, Progress
+from jbench.execution.evaluator import Evaluator, Progress, RunCap
 from jbench.execution.plans import Plan
 from jbench.execution.store import ResultStore
 from jbench.spec.arm import Arm
@@ -24,9 +24,14 @@ class Resources:
     jobs: int | None = None
     executor: Any = None
     time_limit: float | None = None
+    max_runs: int | None = None
 
     def store(self) -> ResultStore | None:
         return ResultStore() if self.cache else None
+
+    def cap(self) -> RunCap | None:
+        """A new count of the runs that are left, for all the evaluators of one command."""
+        return None if self.max_runs is None else RunCap(self.max_runs)
 
     def refuse_jobs(self, subject: str) -> None:
         """For evaluators of traced programs. `subject` says what they train."""

@@ -38,6 +38,7 @@ class Design:
         preliminary: Take the upper half of the million, so that a later experiment sees fresh seeds.
         seeds_pick_choices: Let each seed pick again in a list that both arms tune. Without it the pilot picks for all
             seeds, which gives too many false verdicts, and is how reports up to version 2 were made.
+        feared_loss: A loss in percent. With it, "auto" adds seeds until that is ruled out or shown.
 
     Examples:
         >>> Design(seeds=8, seed=1, protocol="lean").evaluation_seeds(8)
@@ -50,6 +51,7 @@ class Design:
     margin: float | None = None
     preliminary: bool = False
     seeds_pick_choices: bool = True
+    feared_loss: float | None = None
 
     def __post_init__(self) -> None:
         choose("protocol", self.protocol, PROTOCOLS)

@@ -33,6 +33,7 @@ class Task:
     def at(self, budget: float) -> Evaluator:
         if budget not in self.evaluators:
             self.evaluators[budget] = self.evaluators[1.0].at_budget(budget)
+            self.evaluators[budget].cap = self.evaluators[1.0].cap
         return self.evaluators[budget]
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """The experiment: tune every arm in every condition, score them on paired seeds, and test the differences."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,8 +9,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jbench.execution.evaluator import Evaluator
-from jbench.experiment import fairness
+from jbench.errors import Voiding
+from jbench.execution.evaluator import Evaluator, OutOfRuns
+from jbench.experiment import doubts, fairness
 from jbench.experiment.design import Design, depends_on, needs_fresh_seeds, scored_afresh, tune
 from jbench.experiment.entries import Entry, opponent_of
 from jbench.experiment.outcomes import BaselineBudget, GridOutcome, Outcome, conclude, outcome_of
@@ -19,6 +20,7 @@ from jbench.experiment.studied import Studied
 from jbench.experiment.toys import toy_warnings
 from jbench.spec.arm import Arm
 from jbench.stats.comparison import Comparison, on_scale, penalised
+from jbench.stats.no_harm import loss_of
 from jbench.stats.overall import label
 from jbench.stats.speedup import Speedup, next_multiple, speedup
 
@@ -89,13 +91,21 @@ class Grid:
     def run(self) -> GridOutcome:
         outcomes: list[Outcome] = []
         for look in range(len(self.entries[0].design.looks)):
-            self._reach_all(look)
+            try:
+                self._reach_all(look)
+            except OutOfRuns:
+                if not outcomes:
+                    raise
+                for outcome in outcomes:
+                    outcome.warnings.append("--max-runs allowed no more seeds, so the answer is not settled.")
+                break
             before, outcomes = outcomes, [self._outcome(entry, look) for entry in self.entries]
             for earlier, outcome in zip(before, outcomes, strict=False):
                 outcome.earlier = [*earlier.earlier, earlier.comparison]
             result = conclude(outcomes)
-            if _settled(result):
+            if self._is_void() or _settled(result):
                 break
+        doubts.add_to(result)
         toys: dict[GridArm, list[str]] = {}
         for outcome in outcomes:
             baseline = self._arm(outcome.entry, "baseline")
@@ -125,19 +135,12 @@ class Grid:
         return self._arms[key]
 
     def _reach_all(self, look: int) -> None:
-        arms = self.arms()
-        threads = min(arm.evaluator.concurrent_arms for arm in arms)
-        if threads == 1:
-            for arm in arms:
-                arm.reach(list(arm.design.looks)[look])
-            return
-        pool = ThreadPoolExecutor(threads, "jbench-arm")
-        try:
-            futures = [pool.submit(arm.reach, list(arm.design.looks)[look]) for arm in arms]
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)  # After an error, closing the evaluators ends the rest.
+        at_once(lambda arm: arm.reach(list(arm.design.looks)[look]), self.arms())
+
+    def _is_void(self) -> bool:
+        """Whether no number of seeds would help. Asking may take a script's runs, so it comes before more seeds do."""
+        facts = [each.evaluator.arm_facts(each.arm, each.studied.picks[0]) for each in self.arms() if each.studied]
+        return any(isinstance(warning, Voiding) for each in facts for warning in each.warnings)
 
     def _outcome(self, entry: Entry, look: int) -> Outcome:
         n, alpha = list(entry.design.looks.items())[look]
@@ -171,6 +174,24 @@ class Grid:
         )
 
 
+def at_once(work: Callable[[GridArm], object], arms: Sequence[GridArm]) -> None:
+    """Do this for each arm, in as many threads as their evaluators take."""
+    threads = min((arm.evaluator.concurrent_arms for arm in arms), default=1)
+    if threads == 1:
+        for arm in arms:
+            work(arm)
+        return
+    pool = ThreadPoolExecutor(threads, "jbench-arm")
+    try:
+        for future in wait([pool.submit(work, arm) for arm in arms], return_when=FIRST_EXCEPTION).done:
+            future.result()
+    except OutOfRuns:
+        pool.shutdown(cancel_futures=True)  # The experiment goes on with what it has, so no run may be left over.
+        raise
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # After an error, closing the evaluators ends the rest.
+
+
 def seconds_a_run(studied: Studied) -> float | None:
     """The median time of the chosen runs that finished."""
     seconds = studied.results.seconds[np.isfinite(studied.results.test)]
@@ -200,6 +221,9 @@ def _on_scale(idea: ArrayLike, baseline: Mapping[float, ArrayLike], scale: str) 
 
 def _settled(result: GridOutcome) -> bool:
     """Whether more seeds are needless: each idea has a verdict, or its margin is ruled out in every condition."""
+    if feared := result.outcomes[0].entry.design.feared_loss:
+        found = [loss_of(feared, each.comparison) for each in result.outcomes if not each.invalid]
+        return "exceeded" in found or "undecided" not in found
     for overall in result.verdict.overall:
         own = [each.comparison for each in result.outcomes if each.entry.idea.name == overall.idea and not each.invalid]
         ruled_out = all(each.margin and each.margin["status"] == "ruled out" for each in own)

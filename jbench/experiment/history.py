@@ -142,13 +142,17 @@ class History:
         """A step that cannot be trusted has no verdict."""
         warnings = list(dict.fromkeys([*self._voiding(before), *self._voiding(after)]))
         if step.practical_verdict in ("helps", "harms"):
-            loser, winner = map(self._studied, (before, after) if step.practical_verdict == "helps" else (after, before))
+            loser, winner = map(
+                self._studied, (before, after) if step.practical_verdict == "helps" else (after, before)
+            )
             changes = step.after - step.before
             struck = doubts.struck(self.evaluator, loser, winner)[: len(changes)]
             if struck.any() and not _shows(changes[~struck], changes.mean()):
                 warnings.append(doubts.rests_on_crashes(loser.arm.name, struck))
             if how := doubts.longer(self.evaluator, winner, loser):
-                warnings.append(Serious(f"Beside {loser.arm.name}, {winner.arm.name} {how}, which may be all its lead."))
+                warnings.append(
+                    Serious(f"Beside {loser.arm.name}, {winner.arm.name} {how}, which may be all its lead.")
+                )
             warnings += doubts.of_reuse(self.evaluator, [loser.arm, winner.arm], float(changes.mean()))
         if any(isinstance(text, Voiding) for text in warnings):
             step = replace(step, practical_verdict=None)

@@ -152,22 +152,25 @@ def outcome_of(entry: Entry, arms: Mapping[str, Studied], constant: NDArray[Any]
     return outcome
 
 
+def cell_of(outcome: Outcome) -> Cell:
+    entry = outcome.entry
+    return Cell(
+        track=entry.track.name,
+        at=dict(entry.at),
+        baseline=outcome.scores["baseline"],
+        idea=outcome.scores["idea"],
+        lower_is_better=entry.evaluator.lower_is_better,
+        seeds=outcome.seeds if entry.paired else None,
+        paired=entry.paired,
+        scale=entry.track.scale,
+    )
+
+
 def conclude(outcomes: Sequence[Outcome]) -> GridOutcome:
     """Pool each idea's conditions. One whose baseline learned nothing counts neither way."""
     cells: dict[str, list[Cell]] = {}
     for outcome in outcomes:
         if not outcome.invalid:
-            entry = outcome.entry
-            cell = Cell(
-                track=entry.track.name,
-                at=dict(entry.at),
-                baseline=outcome.scores["baseline"],
-                idea=outcome.scores["idea"],
-                lower_is_better=entry.evaluator.lower_is_better,
-                seeds=outcome.seeds if entry.paired else None,
-                paired=entry.paired,
-                scale=entry.track.scale,
-            )
-            cells.setdefault(entry.idea.name, []).append(cell)
+            cells.setdefault(outcome.entry.idea.name, []).append(cell_of(outcome))
     verdict = judge_grid(cells, outcomes[0].comparison.alpha) if cells else GridVerdict([], None, [])
     return GridOutcome(list(outcomes), verdict)

@@ -43,7 +43,7 @@ def assembled(experiment: Experiment, progress: Progress | None = None) -> Itera
         against = loading.load_idea(against).candidate if isinstance(against, str) else against
         tracks: dict[Hashable, AnyTrack] = {}
         tasks: dict[Any, Task] = {}
-        entries = []
+        entries, cap = [], experiment.resources.cap()
         for idea in ideas:
             for source, at in product(named_tracks or [idea.track], points):
                 options = {
@@ -55,6 +55,7 @@ def assembled(experiment: Experiment, progress: Progress | None = None) -> Itera
                 track, kind = tracks[key], type(idea.candidate)
                 if (track, kind) not in tasks:
                     tasks[track, kind] = Task(evaluator_for(idea.candidate, track, experiment.resources, progress))
+                    tasks[track, kind].at(1).cap = cap
                     stack.callback(tasks[track, kind].close)
                 entries.append(
                     _entry(experiment, experiment.apply(idea, track, against), tasks[track, kind], at, source)

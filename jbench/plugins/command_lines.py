@@ -54,7 +54,12 @@ def command(flags: Flags) -> str:
     defaults = flags_of(Experiment()) or {}
     changed = {name: value for name, value in flags.items() if value != defaults[name] and name != "idea"}
     reading = changed.pop("reading", {})
-    for name, value in (changed | reading).items():
+    return shlex.join([*words, *as_words(changed | reading)])
+
+
+def as_words(flags: Flags) -> list[str]:
+    words = []
+    for name, value in flags.items():
         flag = f"--{name.replace('_', '-')}"
         for each in value if isinstance(value, list) else [value]:
             if each is True:
@@ -63,7 +68,7 @@ def command(flags: Flags) -> str:
                 words.append(f"{flag}={each}")
             else:
                 words += [flag, str(each)]
-    return shlex.join(words)
+    return words
 
 
 def anchored(flags: Flags) -> Flags:

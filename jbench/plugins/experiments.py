@@ -23,6 +23,7 @@ class Experiment:
         baseline: An arm, or the name of an idea whose candidate is that arm.
         set: Axes by "NAME" or "baseline.NAME", and the track's options by "track.NAME".
         over: The values of each condition.
+        require: With "no-harm", the `margin` is a loss.
     """
 
     ideas: Sequence[Idea | str | Path] = ()
@@ -42,6 +43,7 @@ class Experiment:
     speedup: bool = False
     strong: bool = False
     strong_idea: bool = False
+    require: str | None = None
     resources: Resources = field(default_factory=Resources)
 
     def __post_init__(self) -> None:
@@ -64,7 +66,8 @@ class Experiment:
         """What was asked for, and else this protocol and number of seeds, which the task prefers."""
         protocol = self.protocol or ("lean" if self.is_strong else protocol)
         usual = seeds or choose("protocol", protocol, PROTOCOLS).seeds
-        return Design(usual if self.seeds is None else self.seeds, self.seed, protocol, self.margin)
+        design = Design(usual if self.seeds is None else self.seeds, self.seed, protocol, self.margin)
+        return replace(design, margin=None, feared_loss=self.margin) if self.require == "no-harm" else design
 
     def apply(self, idea: Idea, track: AnyTrack, against: Arm | None) -> Idea:
         """The idea on this track, with its arms as `set` has them. `against` is the `baseline`, loaded."""

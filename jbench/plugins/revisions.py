@@ -65,7 +65,8 @@ class Training:
         arm = command(template, name=name, folder=self.folder, **axes)
         without = tuple(Path(os.path.normpath(Path(self.folder, each))) for each in self.without if revision)
         return replace(
-            arm, build=replace(arm.build, score=self.score, select_by=self.select_by, revision=revision, without=without)
+            arm,
+            build=replace(arm.build, score=self.score, select_by=self.select_by, revision=revision, without=without),
         )
 
     def command_line(self, action: str, revisions: Sequence[str], flags: Mapping[str, Any]) -> str:
@@ -80,6 +81,8 @@ def difference(
 ) -> tuple[Experiment, dict[str, Any]]:
     """The experiment of `jbench diff`, and what a report needs to ask for it again, whatever the branches do."""
     hashes = [git.commit(training.root, each).hash for each in revisions]
+    if len(set(hashes)) < len(hashes):
+        raise JbenchError(f"{' and '.join(revisions)} have the same files: they are one commit.")
     baseline, candidate, *_ = map(training.arm, [*hashes, WORKING_TREE], [*map(_shown, revisions), WORKING_TREE])
     idea = Idea(training.track, candidate, baseline=baseline, name=candidate.name)
     request = {"diff": vars(training), "revisions": hashes, "time_limit": resources.time_limit, **flags}

@@ -19,7 +19,7 @@ from jbench.experiment.outcomes import GridOutcome, Outcome
 from jbench.experiment.pilot import rank
 from jbench.experiment.recording import ScoredRun
 from jbench.experiment.studied import Studied
-from jbench.reporting import cautions, findings, headlines, wording
+from jbench.reporting import cautions, findings, headlines, rechecks, wording
 from jbench.reporting.findings import Details, Findings, Result, Row
 from jbench.spec.axes import describe, describe_space
 from jbench.spec.predictions import Probe
@@ -185,6 +185,8 @@ def _details(outcome: Outcome, grid: GridOutcome, origin: Origin) -> Details:
             seconds=origin.seconds,
             runs_trained=sum(each.trained for each in grid.evaluators),
             runs_reused=sum(each.reused for each in grid.evaluators),
+            runs_checked=sum(each.checked for each in grid.evaluators),
+            reuse=rechecks.in_words(grid.evaluators),
         ),
         custom_track=findings.CustomTrack(name=task.name, file=entry.custom_file) if entry.custom else None,
         reproduce=_reproduce(outcome, task, origin, grid.outcomes.index(outcome)),

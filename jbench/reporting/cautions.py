@@ -124,6 +124,12 @@ def _of_tuning(details: Details) -> Iterator[str]:
     baseline, idea = details.baseline, details.idea
     if (tuner := details.tuner) is None:
         return
+    if details.compares_revisions and not any(details.comparison.per_seed_diffs):
+        yield "Both revisions give the very same score on every seed. If they should not, the runs miss the change."
+        return
+    if details.compares_revisions and not idea.tuned:
+        yield "Nothing was tuned, so the verdict is about the settings in the code. --set tunes one for each revision."
+        return
     if tuner.is_biased:
         yield Serious("The classic protocol is biased: it chooses settings from a fixed grid by their test scores.")
     elif not baseline.ranges:

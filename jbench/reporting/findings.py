@@ -188,7 +188,10 @@ class Constant(Struct, frozen=True, kw_only=True):
 
 
 class Budget(Struct, frozen=True, kw_only=True):
-    """The size of one run, and the time and the runs of the whole command."""
+    """The size of one run, and the time and the runs of the whole command.
+
+    `runs_checked` were trained besides, to see if a script's stored runs still hold. `reuse` says what they showed.
+    """
 
     epochs: Count | None
     batch: Count | None
@@ -199,6 +202,8 @@ class Budget(Struct, frozen=True, kw_only=True):
     seconds: float
     runs_trained: Count
     runs_reused: Count
+    runs_checked: Count = 0
+    reuse: str = ""
 
 
 class CustomTrack(Struct, frozen=True, kw_only=True):
@@ -267,6 +272,10 @@ class Details(Struct, frozen=True, kw_only=True):
     @property
     def lower_is_better(self) -> bool:
         return self.metric_direction == "lower is better"
+
+    @property
+    def compares_revisions(self) -> bool:
+        return "diff" in (self.reproduce.request or {})
 
     @property
     def shared_lists(self) -> list[str]:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -54,9 +56,9 @@ def screen_identity(asked: Any, files: list[str]) -> str:
     return hashlib.sha256(json.dumps([asked, contents]).encode()).hexdigest()
 
 
-def claim_screen(folder: Path, experiment: str, force: bool) -> None:
-    path = folder / "screen.json"
-    _claim(folder, force or not path.exists() or experiment.encode() in path.read_bytes())
+def claim_by_hash(path: Path, experiment: str, force: bool) -> None:
+    """For the file of a screen or a history, which holds the hash of what was asked."""
+    _claim(path.parent, force or not path.exists() or experiment.encode() in path.read_bytes())
 
 
 def write(folder: Path, report: Report) -> None:
@@ -71,8 +73,10 @@ def _claim(folder: Path, free: bool) -> None:
         raise JbenchError(
             f"{folder} holds the report of a different experiment. Choose another --out, or pass --force."
         )
-    write_atomically(folder / ".writable", "", durable=False)
-    (folder / ".writable").unlink(missing_ok=True)
+    # The nearest folder that exists is tried, so that an experiment that fails leaves no empty one.
+    probe = next(each for each in (folder, *folder.absolute().parents) if os.path.exists(each)) / f".{uuid.uuid4().hex}"
+    write_atomically(probe, "", durable=False)
+    probe.unlink(missing_ok=True)
 
 
 def _superseded(folder: Path, identity: Identity, finished: Report | None) -> bool:

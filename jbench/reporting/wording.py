@@ -182,7 +182,7 @@ def lost_to_correction(names: Sequence[str]) -> str:
 
 def opponent(details: Details) -> str:
     """What the idea met. Of finished runs, jbench cannot say that they were tuned."""
-    return details.baseline.name if not details.tuner else "the tuned baseline"
+    return details.baseline.name if not details.tuner or details.compares_revisions else "the tuned baseline"
 
 
 def opening(details: Details) -> str:

@@ -17,7 +17,6 @@ from jbench.execution.scripts import git
 from jbench.execution.scripts.outcomes import Order, Outcome
 
 WORKING_TREE = "working tree"  # No branch or tag has a space in its name.
-RUNS_FOLDER = "jbench-runs"
 # Ignored paths up to these sizes are copied, so that a run cannot write to the user's. Larger ones are linked.
 _MOST_FILES, _MOST_BYTES = 2000, 2**26
 
@@ -66,7 +65,7 @@ class Checkout:
         return not path.is_relative_to(self.root) or any(path.is_relative_to(self.root / each) for each in self.ignored)
 
     def _is_wanted(self, path: Path) -> bool:
-        unwanted = path.name in ("__pycache__", RUNS_FOLDER) or path.suffix == ".pyc"
+        unwanted = path.name in git.NEVER_CODE or path.suffix == ".pyc"
         return not (unwanted or any(map(path.is_relative_to, self._left_out)))
 
     def _shelve(self, path: Path) -> None:

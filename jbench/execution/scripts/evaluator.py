@@ -172,7 +172,6 @@ class ScriptEvaluator(Evaluator):
             budget=self.budget * multiple,
         )
         other._loaded, other._checkouts, other._family = self._loaded, self._checkouts, self._family
-        other.cap = self.cap
         self._family.append(other)
         self._others.append(other)
         return other
@@ -221,7 +220,13 @@ class ScriptEvaluator(Evaluator):
             )
         if changed := {name for each in self._family for name in each._changed}:
             warnings.append(_wrote_to(sorted(changed)))
-        return ArmFacts(warnings=[*warnings, *self._failures(arm)])
+        ends = [
+            outcome.result.get("curve_steps") or [math.nan] for _, outcome in self._ended_runs(arm) if outcome.scored
+        ]
+        steps = [int(each[-1]) for each in ends if math.isfinite(each[-1])]
+        return ArmFacts(
+            steps=statistics.median_low(steps) if steps else None, warnings=[*warnings, *self._failures(arm)]
+        )
 
     def close(self) -> None:
         self._end(Cancelled())
@@ -510,6 +515,9 @@ def _wrote_to(names: Sequence[str]) -> Voiding:
 def _refuse_twins(new: Loaded, others: Iterable[Loaded]) -> None:
     """Two copies of a project that differ only in files that jbench cannot see would share their runs."""
     for other in others:
+        if other.name == new.name and other.revision != new.revision and other.script.space == new.script.space:
+            names = f"{other.script.name} and {new.script.name}"
+            raise JbenchError(f"{names} have the same files, so there is nothing to compare.")
         if other.name == new.name and other.sources.home != new.sources.home:
             raise JbenchError(
                 f"The scripts in {other.sources.home} and in {new.sources.home} have the same code, so jbench cannot "

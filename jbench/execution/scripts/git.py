@@ -12,6 +12,7 @@ from jbench.errors import JbenchError, listed
 
 MAX_COMMITS = 500
 MAX_UNTRACKED_BYTES = 2**28
+NEVER_CODE = frozenset(("__pycache__", "jbench-runs"))  # Left out of every copy, ignored or not.
 _SUBMODULE = "160000"
 _POINTER = b"version https://git-lfs"
 # These would have git write into the repository beside another index, start a daemon, or leave files out.
@@ -83,7 +84,7 @@ def freeze(root: Path, objects: Path, left_out: Sequence[Path]) -> str:
     untracked = [
         name
         for name in _names(root, "ls-files", "--others", "--exclude-standard")
-        if "__pycache__" not in Path(name).parts and not any(map((root / name).is_relative_to, left_out))
+        if NEVER_CODE.isdisjoint(Path(name).parts) and not any(map((root / name).is_relative_to, left_out))
     ]
     sizes = {name: (root / name).lstat().st_size for name in untracked}
     if sum(sizes.values()) > MAX_UNTRACKED_BYTES:

@@ -85,6 +85,10 @@ class Loaded:
         if isinstance(script.build, Command) and not script.build.folder.is_dir():
             raise JbenchError(f"The command's folder {script.build.folder} does not exist.")
 
+    @property
+    def revision(self) -> str | None:
+        return getattr(self.script.build, "revision", None) if self._checkout else None
+
     @cached_property
     def home(self) -> list[str] | None:
         """The name and the file of the function's module, where another process can load that."""

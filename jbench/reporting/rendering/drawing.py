@@ -70,6 +70,7 @@ class Plot:
     caption: str
     panels: Sequence[Draw]
     height: float | None = None
+    width: float = COLUMN
 
     def render(self, kind: str) -> bytes:
         columns = min(len(self.panels), 2)
@@ -77,7 +78,7 @@ class Plot:
         height = self.height or (2.15 if columns == 1 else 0.3 + 1.35 * rows)
         with matplotlib.rc_context(cast(Any, _STYLE)), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # A page's browser has fonts of its own.
-            figure = Figure(figsize=(COLUMN, height), layout="constrained")
+            figure = Figure(figsize=(self.width, height), layout="constrained")
             for i, draw in enumerate(self.panels):
                 draw(figure.add_subplot(rows, columns, i + 1))
             _fit_labels(figure, columns)

@@ -67,7 +67,9 @@ def headline(history: HistoryFindings) -> str:
     span = f"From {(total.against or '')[:SHORT]} to {total.short}, the {history.metric}"
     if history.voiding_warnings:
         return wording.distrust(history.voiding_warnings)
-    moved = {"helps": "got better", "harms": "got worse"}.get(total.practical_verdict or "", "shows no significant change")
+    moved = {"helps": "got better", "harms": "got worse"}.get(
+        total.practical_verdict or "", "shows no significant change"
+    )
     if not any(each.seeds for each in commits):
         return f"{span} {moved}: {_effect(total)}."
     helping, harming = (sum(each.practical_verdict == word for each in commits) for word in ("helps", "harms"))

@@ -89,6 +89,10 @@ def screen_page(screen: Mapping[str, Any]) -> str:
     )
 
 
+def render(template: str, **values: Any) -> str:
+    return _PAGES.get_template(template).render(**values)
+
+
 def _version_1_warnings(report: Report) -> list[str]:
     audit = verify(report)
     contradictions = [

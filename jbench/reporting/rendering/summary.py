@@ -36,6 +36,7 @@ def summary(findings: Findings, folder: Path | None = None, *, colour: bool = Tr
     cost = findings.whole.budget
     if cost.runs_trained or cost.runs_reused:
         fields.append(("runs", f"{cost.runs_trained:,} trained, {cost.runs_reused:,} reused, {cost.seconds:.1f} s"))
+    fields.append(("reuse", cost.reuse))
     last = f"report     {printable(folder / 'report.html')}" if folder else ""
     return terminal.lines(first, *tables, terminal.fields(fields), last)
 
