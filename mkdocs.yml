@@ -44,6 +44,7 @@ nav:
       - tutorials/optimizer.md
       - tutorials/pure.md
       - guides/scripts.md
+      - guides/changes.md
       - tutorials/export.md
   - Guides:
       - guides/ideas.md
@@ -71,6 +72,7 @@ nav:
       - answer-key.md
       - calibration.md
       - grid-calibration.md
+      - history-calibration.md
       - performance.md
       - replication.md
       - alternatives.md

@@ -77,7 +77,7 @@ def benchmark(
         executor: Where a script's runs go: a `concurrent.futures` or submitit executor, or a Dask client.
         time_limit: The seconds after which a script's run has failed.
         max_runs: The most runs to train. With `seeds="auto"`, the last look that they allow gives the verdict.
-        cache: With False, the cache folder is neither read nor written.
+        cache: With False, results and programs are neither reused nor stored.
         out: A folder for `report.json` and `report.html`.
         force: Overwrite a different experiment's report in `out`.
         progress: Called with a stage's name, the runs done and the runs in all.

@@ -29,7 +29,7 @@ Margin = Annotated[
 ]
 Out = Annotated[Path | None, option("The folder to write to. By default a new one in jbench-runs.", "DIR")]
 Force = Annotated[bool, Option("--force", help="Overwrite what a different experiment left in the folder.")]
-NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write stored results and programs.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Neither reuse nor store results and programs.")]
 Jobs = Annotated[int | None, option("The runs of a script at once. By default one, or one a GPU.", "N")]
 Executor = Annotated[str | None, option("Send a script's runs to a cluster.", "slurm|dask[:OPTION=V,...]")]
 TimeLimit = Annotated[float | None, option("A script's run that takes longer has failed.", "SECONDS")]
