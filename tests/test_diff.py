@@ -18,7 +18,7 @@ from jbench.execution.scripts.evaluator import ScriptEvaluator
 
 
 @pytest.fixture(autouse=True)
-def calls(own_folders, monkeypatch):
+def calls(own_folders, blank_figures, monkeypatch):
     return repositories.start(monkeypatch)
 
 
@@ -150,7 +150,7 @@ def test_a_large_file_that_was_not_fetched_is_refused_by_name(monkeypatch):
 
 @pytest.mark.parametrize(
     ("loss", "tag", "margin", "code", "seeds"),
-    [(1.0, None, 1e-9, 0, 8), (1.01, "small", 1.33, 0, 16), (1.05, "large", 1, 1, 8), (0.9, "gain", 0.01, 0, 8)],
+    [(1.0, None, 1e-9, 0, 8), (1.01, "small", 1.25, 0, 32), (1.05, "large", 1, 1, 8), (0.9, "gain", 0.01, 0, 8)],
 )
 def test_no_harm_adds_seeds_until_a_loss_of_the_margin_is_settled(loss, tag, margin, code, seeds):
     model(loss, tag)

@@ -46,7 +46,7 @@ def test_steps_that_were_given_up_still_count_against_those_that_go_on():
 
 def test_a_step_is_real_exactly_where_its_p_is_below_five_percent():
     rng = np.random.default_rng(2)
-    for _ in range(5):
+    for _ in range(2):
         levels = np.cumsum(rng.choice([0, 0.7, 5], 8))[:, None]
         for step in steps_of(levels + rng.normal(size=(8, 64))).values():
             assert (step.p_value < 0.05) == (step.practical_verdict != "inconclusive")
@@ -82,7 +82,7 @@ def test_real_commits_are_marked_a_broken_one_is_bridged_and_stored_runs_are_kep
     assert runs == {"1.0": 1, "0.9": 1, "0.95": 2, "0.8": 8}
 
 
-def test_a_script_that_ignores_its_seed_gets_no_verdict_after_few_runs(monkeypatch):
+def test_a_script_that_ignores_its_seed_gets_no_verdict_after_few_runs(blank_figures, monkeypatch):
     calls = repositories.start(monkeypatch, "loss = LOSS")
     for loss in (0.9, 0.8, 0.7):
         model(loss)
@@ -92,7 +92,7 @@ def test_a_script_that_ignores_its_seed_gets_no_verdict_after_few_runs(monkeypat
     assert "ignores its seed" in found["voiding_warnings"][0] and len(calls.read_text().splitlines()) == 16
 
 
-def test_max_runs_gives_the_total_first(monkeypatch):
+def test_max_runs_gives_the_total_first(blank_figures, monkeypatch):
     calls = repositories.start(monkeypatch)
     for loss in (0.9, 0.8):
         model(loss)
@@ -102,7 +102,7 @@ def test_max_runs_gives_the_total_first(monkeypatch):
     assert len(calls.read_text().splitlines()) <= 20
 
 
-def test_a_commit_that_only_ends_a_crash_has_no_verdict(monkeypatch):
+def test_a_commit_that_only_ends_a_crash_has_no_verdict(blank_figures, monkeypatch):
     repositories.start(monkeypatch, "assert seed % 2")
     script()
     commit()

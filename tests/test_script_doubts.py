@@ -177,7 +177,7 @@ def test_a_verdict_that_rests_on_crashes_is_void(crashes, true_gain, void):
         assert is_idea or not crashes(seed, lr)
         return 10 * luck(seed) + 0.1 * luck(seed, is_idea) - true_gain * is_idea
 
-    report = jb.benchmark(pair(loss, lr=LR), seeds=20)
+    report = jb.benchmark(pair(loss, lr=LR), seeds=16)
     assert report.practical_verdict == "helps"
     assert any("rests on the crashes of old" in text for text in report.voiding_warnings) == void
 

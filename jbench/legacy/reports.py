@@ -66,7 +66,7 @@ def from_version_1(data: Json) -> SingleFindings:
         role: findings.SeedScores(mean=float(np.mean(each)), std=std(each), n=n, per_seed=each)
         for role, each in scores.items()
     }
-    sizes = dict.fromkeys(("epochs", "batch", "steps", "n_train", "n_validation", "n_test"))
+    sizes: dict[str, Any] = dict.fromkeys(("epochs", "batch", "steps", "n_train", "n_validation", "n_test"))
     details = Details(
         bench_version=1,
         idea_name=str(bench.get("idea_name", "The idea")),

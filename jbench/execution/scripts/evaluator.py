@@ -468,7 +468,7 @@ class ScriptEvaluator(Evaluator):
 
     def _ignored_budgets(self, arm: Arm) -> tuple[float, float] | None:
         """The smallest and the largest budget at which this script ran, if it scores the same at both."""
-        loaded, by_budget = self._load(arm), defaultdict(dict)
+        loaded, by_budget = self._load(arm), defaultdict[float, dict[str, Outcome]](dict)
         for each in self._family:
             for other in [other for other in list(each._asked) if each._load(other) is loaded]:
                 for run, outcome in each._ended_runs(other):

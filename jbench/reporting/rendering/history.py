@@ -99,11 +99,20 @@ def _effect(change: Change) -> str:
     return "" if change.delta_mean is None else f"{change.delta_mean:+.3g}"
 
 
+def _interval(change: Change) -> str:
+    if change.ci_low_pct is not None and change.ci_high_pct is not None:
+        return f"{wording.percent(change.ci_low_pct)} to {wording.percent(change.ci_high_pct)}"
+    return "" if change.ci_low is None or change.ci_high is None else f"{change.ci_low:+.3g} to {change.ci_high:+.3g}"
+
+
 def _total(history: HistoryFindings) -> str:
     total = history.total
+    interval = (
+        f" ({wording.level(total.alpha)} interval {_interval(total)})" if total.alpha and _interval(total) else ""
+    )
     means = [wording.number(sum(scores) / total.seeds) for scores in (total.before, total.after)]
     return (
-        f"{wording.change(total)}, from {means[0]} to {means[1]}, on {total.seeds} seeds, "
+        f"{_effect(total)}{interval}, from {means[0]} to {means[1]}, on {total.seeds} seeds, "
         f"p = {wording.p_value(total.p_value or 1.0)}"
     )
 
