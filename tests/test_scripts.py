@@ -26,6 +26,7 @@ from jbench.plugins import loading
 
 TRACK = jb.ScriptTrack("toy")
 LR = jb.log_range(1e-4, 1e-1)
+ANY_SCRIPT = jb.command("true {seed}")
 PYTHON = [sys.executable, "-S"]  # Without site it starts in a few milliseconds.
 TRAIN = """
     import os, sys, time
@@ -37,7 +38,7 @@ TRAIN = """
 
 
 def evaluator(**resources):
-    return closing(evaluator_for(TRACK, Resources(**resources)))
+    return closing(evaluator_for(ANY_SCRIPT, TRACK, Resources(**resources)))
 
 
 def program(body="score = float(x) + seed", choices=(1.0, 2.0), more=(), **options):
@@ -92,9 +93,9 @@ def gone(pid):
         (lambda: jb.script(lr=LR)(lambda seed, rate=1: 0), "nearest: rate"),
         (lambda: jb.script()(lambda seed, steps: 0), "'steps', which has no axis"),
         (lambda: jb.script("python t.py"), "jbench.command"),
-        (lambda: evaluator_for(TINY, Resources(jobs=2)), "--jobs is for scripts"),
-        (lambda: evaluator_for(TRACK, Resources(jobs=0)), "--jobs is a whole number"),
-        (lambda: evaluator_for(TRACK, Resources(executor="slrum")), "nearest: slurm"),
+        (lambda: evaluator_for(jb.adam, TINY, Resources(jobs=2)), "--jobs is for scripts"),
+        (lambda: evaluator_for(ANY_SCRIPT, TRACK, Resources(jobs=0)), "--jobs is a whole number"),
+        (lambda: evaluator_for(ANY_SCRIPT, TRACK, Resources(executor="slrum")), "nearest: slurm"),
         (lambda: scores(jb.adam), "adam is no script"),
         (lambda: scores(program(), budget=2), "takes no budget"),
         (lambda: scores(program(), seeds=[2**31]), "at most 2146"),
