@@ -98,7 +98,8 @@ def _crashes_by_seed(evaluator: Evaluator, studied: Studied) -> NDArray[Any]:
             walled = True
     with_result = {seed for _, seed in finished}
     by_seed.update({seed for _, seed in crashed} - with_result - set(by_seed))
-    return np.array([by_seed[seed] for seed in studied.seeds]) + walled
+    seeds = [{seed, seed + studied.seed_offset} for seed in studied.seeds]
+    return np.array([sum(by_seed[seed] for seed in each) for each in seeds]) + walled
 
 
 def _same_choices(arm: Arm, setting: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
@@ -121,7 +122,9 @@ def _of_length(outcome: Outcome) -> Iterator[str]:
 def _of_reuse(outcome: Outcome) -> Iterator[str]:
     if outcome.comparison.practical_verdict in _SIDES:
         arms = [studied.arm for studied in outcome.arms.values()]
-        yield from of_reuse(outcome.entry.evaluator, arms, outcome.comparison.delta_mean)
+        yield from of_reuse(
+            outcome.entry.evaluator, arms, outcome.comparison.idea_mean - outcome.comparison.baseline_mean
+        )
 
 
 def of_reuse(evaluator: Evaluator, arms: Sequence[Arm], difference: float) -> Iterator[str]:

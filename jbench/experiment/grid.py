@@ -93,13 +93,13 @@ class Grid:
         for look in range(len(self.entries[0].design.looks)):
             try:
                 self._reach_all(look)
+                before, outcomes = outcomes, [self._outcome(entry, look) for entry in self.entries]
             except OutOfRuns:
                 if not outcomes:
                     raise
                 for outcome in outcomes:
                     outcome.warnings.append("--max-runs allowed no more seeds, so the answer is not settled.")
                 break
-            before, outcomes = outcomes, [self._outcome(entry, look) for entry in self.entries]
             for earlier, outcome in zip(before, outcomes, strict=False):
                 outcome.earlier = [*earlier.earlier, earlier.comparison]
             result = conclude(outcomes)

@@ -12,7 +12,7 @@ from jbench.errors import JbenchError, Serious, Voiding
 from jbench.execution.evaluator import OutOfRuns
 from jbench.execution.scripts.evaluator import ScriptEvaluator
 from jbench.experiment import doubts
-from jbench.experiment.design import Design
+from jbench.experiment.design import Design, needs_fresh_seeds
 from jbench.experiment.grid import GridArm, at_once
 from jbench.experiment.studied import Studied
 from jbench.spec.arm import Arm
@@ -56,6 +56,8 @@ class History:
     arms: Sequence[Arm]
     design: Design
     _failures: dict[Arm, str] = field(default_factory=dict)
+    _scored: dict[Arm, Studied] = field(default_factory=dict)
+    _afresh: bool = False
 
     def __post_init__(self) -> None:
         self._tuned = {arm: GridArm(self.evaluator, arm, arm, "idea", self.design, 1.0, arm.name) for arm in self.arms}
@@ -120,16 +122,24 @@ class History:
 
         arms = dict.fromkeys(self.arms[i] for i in positions)
         at_once(start, [self._tuned[arm] for arm in arms if arm not in self._failures])
-        return [i for i in positions if self.arms[i] not in self._failures]
+        running = [i for i in positions if self.arms[i] not in self._failures]
+        self._afresh = self._afresh or needs_fresh_seeds(self.evaluator, arms)
+        self._score(running, self._first_look)
+        return running
+
+    def _score(self, positions: Sequence[int], n: int) -> None:
+        def score(tuned: GridArm) -> None:
+            self._scored[tuned.arm] = tuned.scored(n, self._afresh)
+
+        at_once(score, [self._tuned[arm] for arm in dict.fromkeys(self.arms[i] for i in positions)])
 
     def _judge(self, positions: Sequence[int], futile: Mapping[int, float]) -> dict[int, Judged]:
         def scores_of(versions: Sequence[int], n: int) -> dict[int, NDArray[Any]] | None:
-            tuned = {version: self._tuned[self.arms[positions[version]]] for version in versions}
             try:
-                at_once(lambda each: each.reach(n), list(dict.fromkeys(tuned.values())))
+                self._score([positions[version] for version in versions], n)
             except OutOfRuns:
                 return None
-            return {version: each.reach(n).results.test[:n] for version, each in tuned.items()}
+            return {version: self._studied(positions[version]).results.test[:n] for version in versions}
 
         looks = self.design.looks
         if all(map(self._voiding, positions)):
@@ -159,7 +169,7 @@ class History:
         return Judged(step, before, warnings)
 
     def _studied(self, position: int) -> Studied:
-        return self._tuned[self.arms[position]].reach(self._first_look)
+        return self._scored[self.arms[position]]
 
     def _warnings(self, position: int) -> list[str]:
         studied = self._studied(position)
