@@ -41,7 +41,8 @@ def jbench(version: bool = typer.Option(False, "--version", help="Print the vers
 
 
 def main() -> None:
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+    # A scheduler warns of a job's end with the last three, which would leave the scripts' jobs in its queue.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"):
         # Under nohup, a hang-up is to be ignored.
         if (number := getattr(signal, name, None)) and (name == "SIGINT" or signal.getsignal(number) == signal.SIG_DFL):
             signal.signal(number, _interrupt)
@@ -64,4 +65,7 @@ def _interrupt(number: int, _: object) -> None:
     show_cursor = b"\x1b[?25h" * os.isatty(2)
     with suppress(OSError):  # After a hang-up there is no terminal.
         os.write(2, show_cursor + b"\nInterrupted. The same command goes on from the runs that are stored.\n")
+    # The module may be in the middle of its import.
+    if abandon := getattr(sys.modules.get("jbench.execution.hosts"), "abandon", None):
+        abandon(f"It was interrupted by {signal.Signals(number).name}.", 128 + number)
     os._exit(128 + number)

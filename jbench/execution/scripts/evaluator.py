@@ -76,7 +76,7 @@ class ScriptEvaluator(Evaluator):
         self._jobs, self._executor, self._time_limit = jobs, executor, time_limit
         self._logs = _log_folder(results, shared=executor is not None)
         self._pool = pools.acquire(
-            jobs, executor, lambda: clusters.launcher_for(executor, jobs, time_limit, self._logs / _SPARE_FOLDER)
+            jobs, executor, lambda: clusters.launcher_for(executor, jobs, self._logs / _SPARE_FOLDER)
         )
         self._release = weakref.finalize(self, self._pool.release)
         self.parallel_runs = self._pool.launcher.slots
@@ -369,7 +369,7 @@ class ScriptEvaluator(Evaluator):
 
     def _start(self, loaded: Loaded, run: ScriptRun) -> Future[None]:
         if run.key not in self._started:
-            order = loaded.order(run, self._time_limit)
+            order = replace(loaded.order(run, self._time_limit), budget=self.budget)
             named = loaded.sources.named(order.words or ())
             self._started[run.key] = self._pool.submit(
                 order,

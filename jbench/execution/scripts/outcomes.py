@@ -35,6 +35,7 @@ class Order:
     heading: str
     folder: str
     time_limit: float | None = None
+    budget: float = 1.0
     words: list[str] | None = None
     digest: str = ""
     function: str = ""

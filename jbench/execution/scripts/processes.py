@@ -14,11 +14,15 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO
 
+from jbench.errors import JbenchError
 from jbench.execution.scripts import outcomes
+from jbench.execution.scripts.leftovers import kill_tree
 from jbench.execution.scripts.outcomes import Order, Outcome
-from jbench.execution.scripts.worker import kill_tree
+from jbench.execution.scripts.worker import LOADED, SPENT
 
 POLL_SECONDS = 0.1
+_LOADING_SECONDS = 600.0  # Under a time limit, the least that a script's imports are given.
+_DRIVER_SECONDS = 30.0  # A GPU's driver that hangs holds nvidia-smi, and a killed process too.
 # Whether the run is no longer wanted.
 Stopped = Callable[[], bool]
 
@@ -58,7 +62,7 @@ class Worker:
         """The time limit counts from when the script is loaded."""
         with suppress(BrokenPipeError):
             print(order.to_json(), file=self._process.stdin, flush=True)
-        sent, began = time.perf_counter(), None
+        sent, began, spent = time.perf_counter(), None, False
         answer: str | None
         while True:
             try:
@@ -70,11 +74,13 @@ class Worker:
             if stopped():
                 self.close()
                 raise Cancelled
-            if answer == "\n":
+            if answer == f"{LOADED}\n":
                 began = time.perf_counter()
+            elif answer == f"{SPENT}\n":
+                spent = True
             elif answer and answer.endswith("\n"):
                 outcome = Outcome(**json.loads(answer))
-                if outcome.kind not in ("finished", "no result"):
+                if spent or outcome.kind not in ("finished", "no result"):
                     self.close()  # After an error a GPU may be unusable, or full, and children may be left.
                 return outcome
             elif answer is not None:
@@ -82,13 +88,19 @@ class Worker:
             elif order.time_limit and seconds > order.time_limit:
                 self.close()
                 return Outcome("timed out", error=f"It ran past {order.time_limit:g} s.", seconds=order.time_limit)
+            elif (
+                order.time_limit and not began and time.perf_counter() - sent > max(order.time_limit, _LOADING_SECONDS)
+            ):
+                self.close()
+                return Outcome("refused", error=f"Its imports did not end in {time.perf_counter() - sent:.0f} s.")
 
     def close(self) -> None:
         if self._closed:
             return
         self._closed = True
         kill_tree(self._process.pid)
-        self._process.wait()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_DRIVER_SECONDS)
         if self._process.stdin:
             with suppress(BrokenPipeError):
                 self._process.stdin.close()
@@ -153,5 +165,11 @@ def visible_gpus() -> list[str]:
         return [name for name in names if name not in ("", "-1", "NoDevFiles")]
     if not shutil.which("nvidia-smi"):
         return []
-    listed = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
+    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    try:
+        listed = subprocess.run(command, capture_output=True, text=True, timeout=_DRIVER_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise JbenchError(
+            f"nvidia-smi gave no answer in {_DRIVER_SECONDS:g} s. Name the GPUs to use in CUDA_VISIBLE_DEVICES."
+        ) from None
     return listed.stdout.split() if listed.returncode == 0 else []

@@ -10,7 +10,6 @@ import importlib.util
 import json
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -23,9 +22,12 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any
 
-from jbench.execution.scripts import copies, outcomes, printed
+from jbench.execution.scripts import copies, leftovers, outcomes, printed, ranks
+from jbench.execution.scripts.leftovers import kill_tree
 from jbench.execution.scripts.outcomes import Order, Outcome
 
+# The lines that may come before an answer: the script is loaded, and this worker is not to be used again.
+LOADED, SPENT = "loaded", "spent"
 _KEPT_BYTES = 2**23  # The end of a command's output in which its result is looked for.
 
 
@@ -46,10 +48,11 @@ def serve() -> None:
         except BrokenPipeError:
             kill_tree(os.getpid())
 
+    leftovers.adopt_orphans()
     threading.Thread(target=listen, daemon=True).start()
     while True:
         order = Order(**json.loads(lines.get()))
-        answer(_perform(order, start_clock=lambda: answer("")).to_json())
+        answer(_perform(order, tell=answer).to_json())
 
 
 def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Outcome:
@@ -75,30 +78,13 @@ def open_log(order: Order) -> IO[bytes]:
     return log
 
 
-def kill_tree(pid: int) -> None:
-    """Kill a worker with all that it started, also what has left its process group, as torchrun's children do."""
-    import psutil
-
-    children = []
-    with suppress(psutil.Error):
-        children = psutil.Process(pid).children(recursive=True)
-    for child in children:
-        with suppress(psutil.Error):
-            child.kill()
-    with suppress(OSError):
-        if hasattr(os, "killpg"):
-            os.killpg(pid, signal.SIGKILL)
-        else:
-            os.kill(pid, signal.SIGTERM)
-
-
 def named(module: str, name: str) -> Any:
     """The function behind a module's script. A pickled function calls this, and so leaves its globals behind."""
     found = getattr(sys.modules[module], name)
     return getattr(found, "build", found)
 
 
-def _perform(order: Order, start_clock: Callable[[], None]) -> Outcome:
+def _perform(order: Order, tell: Callable[[str], None]) -> Outcome:
     try:
         os.chdir(order.folder)
         log = open_log(order)
@@ -111,8 +97,13 @@ def _perform(order: Order, start_clock: Callable[[], None]) -> Outcome:
             traceback.print_exc()
             return Outcome("refused", error=f"Another process cannot load it:\n{outcomes.end_of(order.log)}")
         if order.time_limit:
-            start_clock()
-        return run()
+            tell(LOADED)
+        imported = leftovers.descendants()  # What the top of a function's file started serves all its runs.
+        outcome = ranks.reconsidered(run(), order.log)
+        # The worker goes with them: that ends the stubborn ones, and no library in it misses one of them later.
+        if leftovers.end_new(imported, spare_services=not order.words):
+            tell(SPENT)
+        return outcome
 
 
 def _loaded(order: Order, log: IO[bytes]) -> Callable[[], Outcome]:
@@ -168,7 +159,7 @@ def _run_command(order: Order, log: IO[bytes]) -> Outcome:
 
     copier = threading.Thread(target=copy, args=(process.stdout,), daemon=True)
     copier.start()
-    status = process.wait()
+    status = leftovers.wait_for(process)
     seconds = time.perf_counter() - began
     copier.join(5)  # A helper that the command left running may hold the pipe open.
     if status:
