@@ -335,7 +335,7 @@ def test_dask_gives_the_same_scores():
 
 def test_an_executors_options_and_its_missing_library(monkeypatch):
     written = "partition=gpu,long, time=60,mail-type=END,exclusive=true,gres=gpu:1"
-    options = {"partition": "gpu,long", "time": 60, "mail_type": "END", "exclusive": True, "gres": "gpu:1"}
+    options = {"partition": "gpu,long", "time": "60", "mail_type": "END", "exclusive": "true", "gres": "gpu:1"}
     assert clusters._options(written) == options
     monkeypatch.setitem(sys.modules, "submitit", None)
     with pytest.raises(jb.JbenchError, match=r'pip install "\.\[slurm\]"'):

@@ -33,7 +33,7 @@ class Futures:
         stop_file, began = self._folder / f"{uuid.uuid4().hex}.stop", time.monotonic()
         self._check(began)
         try:
-            future = self._executor.submit(perform, order.to_json(), str(stop_file), self._shares_a_host())
+            future = self._executor.submit(*self._task(order.to_json(), str(stop_file)))
         except Exception as error:
             raise JbenchError(f"The executor takes no more runs: {error} {RESUME}") from None
         try:
@@ -61,8 +61,8 @@ class Futures:
     def _cancel(self, future: Any) -> None:
         future.cancel()
 
-    def _shares_a_host(self) -> bool:
-        return self.slots > 1
+    def _task(self, order_json: str, stop_file: str) -> tuple[Any, ...]:
+        return perform, order_json, stop_file, self.slots > 1
 
 
 class Dask(Futures):
@@ -110,8 +110,21 @@ class Dask(Futures):
         if self._client.status == "running" and not self._poll.failure:  # Cancelling waits for the scheduler's answer.
             future.cancel()
 
-    def _shares_a_host(self) -> bool:
-        on_host = Counter[str | None]()
-        for address, threads in self._threads.items():
-            on_host[urlsplit(address).hostname] += threads
-        return self.slots > 1 and max(on_host.values(), default=self.slots) > 1
+    def _task(self, order_json: str, stop_file: str) -> tuple[Any, ...]:
+        if self.slots > 1 and not self._threads:
+            return _perform_on_new_worker, order_json, stop_file
+        return perform, order_json, stop_file, self.slots > 1 and _share_hosts(self._threads)
+
+
+def _perform_on_new_worker(order_json: str, stop_file: str) -> str:
+    """For a cluster that had no workers when the run was submitted, and so no shape."""
+    threads = importlib.import_module("distributed").get_client().nthreads()
+    return perform(order_json, stop_file, _share_hosts(threads))
+
+
+def _share_hosts(threads: dict[str, int]) -> bool:
+    """Whether workers with these addresses and threads may put two runs on one host."""
+    on_host = Counter[str | None]()
+    for address, count in threads.items():
+        on_host[urlsplit(address).hostname] += count
+    return any(count > 1 for count in on_host.values())

@@ -39,11 +39,11 @@ class Queued:
         with self._submitting:
             if stopped():
                 raise Cancelled
+            write_atomically(folder.pulse, "", durable=False)
             job = self._submit(order, folder, stopped)
             self._jobs.add(job.job_id)
         over = False
         try:
-            write_atomically(folder.pulse, "", durable=False)
             reports, over = self._wait(job, folder, stopped)
         finally:
             self._jobs.discard(job.job_id)
@@ -91,7 +91,7 @@ class Queued:
                 return reports, "lost" not in kinds  # SLURM may requeue a lost job, which is submitted anew.
             if now > deadline:
                 return reports, False
-            if kinds.intersection(_FAILURES):
+            if kinds.intersection(_FAILURES) or folder.ended.exists():
                 deadline = min(deadline, now + _AFTER_FAILURE)
             elif 0 in reports:
                 deadline = min(deadline, now + _AFTER_RESULT)

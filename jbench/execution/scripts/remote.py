@@ -39,6 +39,10 @@ class JobFolder(NamedTuple):
     def pulse(self) -> Path:
         return self.path / "pulse"
 
+    @property
+    def ended(self) -> Path:
+        return self.path / "ended"
+
     def report(self, task: int, tasks: int, outcome: Outcome) -> None:
         write_atomically(self.path / f"{task}-{tasks}.outcome", outcome.to_json())
 

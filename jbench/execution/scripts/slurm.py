@@ -5,6 +5,7 @@ import getpass
 import math
 import os
 import re
+import shlex
 import subprocess
 import time
 from contextlib import suppress
@@ -20,7 +21,9 @@ from jbench.execution.waiting import RESUME, Notices, Poll, out_of_patience
 
 _SQUEUE_SECONDS = 5.0, 120.0  # The first and the longest interval between two calls.
 _RETRY_SECONDS = 0.5, 60.0  # The same for sbatch, when it refuses.
-_COMMAND_SECONDS = 180  # sbatch itself tries again for two minutes when the controller is full.
+_COMMAND_SECONDS = 30.0
+_SBATCH_SECONDS = 180.0  # sbatch itself tries again for two minutes when the controller is full.
+_QUIET_SECONDS = 10.0  # A longer wait in the queue is announced.
 _TRIES = 3  # For a refusal that is not known to pass.
 _SPARE_MINUTES = 10  # For a job's start and the script's imports.
 
@@ -52,8 +55,9 @@ class Slurm(Queued):
         if "cpus_per_task" in given:  # In SLURM 22.05 and 23.02, srun does not inherit it.
             inherited = f"--cpus-per-task={given['cpus_per_task']}"
             parameters["srun_args"] = [inherited, *(parameters.get("srun_args") or ())]
-        wrapper = ["timeout", "--verbose", str(_COMMAND_SECONDS), "env", *(f"-u{name}" for name in _in_the_way(given))]
-        self._executor._make_submission_command = lambda file: [*wrapper, *executor._make_submission_command(file)]
+        self._setup, self._sbatch = list(parameters.get("setup") or ()), executor._make_submission_command
+        self._overriding = _overriding(given)
+        self._executor._make_submission_command = self._call_sbatch
         self._queue = Poll(self._list_jobs, *_SQUEUE_SECONDS)
         self._notices = Notices()
         self._refused_since: float | None = None
@@ -61,6 +65,9 @@ class Slurm(Queued):
     def _submit(self, order: Order, folder: JobFolder, stopped: Stopped) -> Any:
         """A refusal is final only when none of the experiment's jobs is left, since each that ends makes room."""
         self._ask_for_time(order)
+        # So jbench hears at once of a job that ends without a report, as when its Python does not start.
+        farewell = f"touch {shlex.quote(str(folder.ended))} 2>/dev/null"
+        self._executor.parameters["setup"] = [f"trap {shlex.quote(farewell)} EXIT", *self._setup]
         delay, tries = _RETRY_SECONDS[0], 0
         while True:
             try:
@@ -70,8 +77,6 @@ class Slurm(Queued):
             else:
                 self._refused_since = None
                 return job
-            if refusal.startswith("timeout:"):
-                refusal = f"sbatch timed out after {_COMMAND_SECONDS} s."
             cause, queued = f"The cluster refused a job: {refusal}", len(self._jobs)
             if queued or self._refused_since is None:
                 self._refused_since = time.monotonic()
@@ -88,6 +93,10 @@ class Slurm(Queued):
             while time.monotonic() < end and len(self._jobs) == queued:
                 pause(_RETRY_SECONDS[0], stopped)
             delay = min(2 * delay, _RETRY_SECONDS[1]) if len(self._jobs) == queued else _RETRY_SECONDS[0]
+
+    def _call_sbatch(self, script: Path) -> list[str]:
+        """submitit would call it with no time limit, and print each refusal. It is left to read the answer."""
+        return ["echo", _call(self._sbatch(script), self._overriding, _SBATCH_SECONDS)]
 
     def _ask_for_time(self, order: Order) -> None:
         if self._time is None:
@@ -109,7 +118,7 @@ class Slurm(Queued):
 
     def _cancel(self, job: Any) -> None:
         try:
-            _call("scancel", *self._clusters, job.job_id)
+            _call(["scancel", *self._clusters, job.job_id], self._overriding, _COMMAND_SECONDS)
         except OSError as error:
             self._notices.say("scancel", f"Job {job.job_id} was not cancelled, and ends when it next runs. {error}")
 
@@ -135,7 +144,7 @@ class Slurm(Queued):
                 f"{pending} It will never start: change the options after slurm:, such as time or partition. {RESUME}"
             )
         stuck = _STUCK.search(reason)
-        if stuck or time.monotonic() - submitted > 30:
+        if stuck or (self._queue.latest and self._queue.latest[0] - submitted > _QUIET_SECONDS):
             self._notices.say(reason, pending)
         return pending if stuck else ""
 
@@ -151,22 +160,29 @@ class Slurm(Queued):
     def _list_jobs(self) -> dict[str, tuple[str, str]]:
         flags = [f"--user={getpass.getuser()}", "--all", "--noheader", "--format=%i|%t|%r", *self._clusters]
         jobs = {}
-        for line in _call("squeue", *flags).splitlines():
+        for line in _call(["squeue", *flags], self._overriding, _COMMAND_SECONDS).splitlines():
             number, _, rest = line.strip().partition("|")
             state, _, reason = rest.partition("|")
             jobs[number] = state, reason
         return jobs
 
 
-def _call(*words: str) -> str:
-    # A user's defaults for these commands, such as SQUEUE_PARTITION, would hide jobs.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+def _call(words: list[str], without: list[str], seconds: float) -> str:
+    """In a session of its own, so that Ctrl-C does not come between a job and its number."""
+    environment = {name: value for name, value in os.environ.items() if name not in without}
     try:
         done = subprocess.run(
-            words, capture_output=True, text=True, errors="replace", env=environment, timeout=_COMMAND_SECONDS / 6
+            words,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=environment,
+            timeout=seconds,
+            start_new_session=True,
         )
-    except subprocess.TimeoutExpired as error:
-        raise OSError(f"{words[0]} gave no answer in {error.timeout:g} s.") from None
+    except subprocess.TimeoutExpired:
+        raise OSError(f"{words[0]} timed out after {seconds:g} s.") from None
     if done.returncode:
         raise OSError(done.stderr.strip() or f"{words[0]} exited with the status {done.returncode}.")
     return done.stdout
@@ -178,16 +194,12 @@ def _may_pass(refusal: str) -> bool:
     return unnamed_limit or bool(_PASSING.search(refusal))
 
 
-def _in_the_way(given: dict[str, Any]) -> list[str]:
-    """The environment variables that would override what a job asks for."""
+def _overriding(given: dict[str, Any]) -> list[str]:
+    """The environment variables that would override what a job asks for, or hide it from squeue and scancel."""
     aliases = {"time": "timelimit", "mem": "mem_per_node"}
-    overriding = {f"SBATCH_{aliases.get(name, name).upper()}" for name in (*given, "signal", "wait", "array_inx")}
-    outer = "SLURM_JOB_ID" in os.environ
-    return [
-        name
-        for name in os.environ
-        if name in overriding or (outer and name.startswith(("SLURM_", "SRUN_")) and name not in _SETTINGS)
-    ]
+    flags = {f"SBATCH_{aliases.get(name, name).upper()}" for name in (*given, "signal", "wait", "array_inx")}
+    prefixes = ("SQUEUE_", "SCANCEL_", *(("SLURM_", "SRUN_") if "SLURM_JOB_ID" in os.environ else ()))
+    return [name for name in os.environ if name in flags or (name.startswith(prefixes) and name not in _SETTINGS)]
 
 
 def _minutes(written: str) -> float:
