@@ -161,6 +161,7 @@ def test_no_run_waits_for_ever_on_dask(monkeypatch, change, message):
     [
         ({"tcp://a:1": 1, "tcp://a:2": 1}, None, True),
         ({"tcp://a:1": 2}, None, True),
+        ({}, None, True),
         ({"tcp://a:1": 2}, 1, False),
         ({"tcp://a:1": 1, "tcp://b:1": 1}, None, False),
     ],

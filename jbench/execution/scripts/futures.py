@@ -28,12 +28,13 @@ class Futures:
     def __init__(self, executor: Any, slots: int, folder: Path) -> None:
         self.slots = slots
         self._executor, self._folder = executor, folder
+        self._one_gpu = slots > 1
 
     def run(self, order: Order, stopped: Stopped) -> Outcome:
         stop_file, began = self._folder / f"{uuid.uuid4().hex}.stop", time.monotonic()
         self._check(began)
         try:
-            future = self._executor.submit(*self._task(order.to_json(), str(stop_file)))
+            future = self._executor.submit(perform, order.to_json(), str(stop_file), self._one_gpu)
         except Exception as error:
             raise JbenchError(f"The executor takes no more runs: {error} {RESUME}") from None
         try:
@@ -61,9 +62,6 @@ class Futures:
     def _cancel(self, future: Any) -> None:
         future.cancel()
 
-    def _task(self, order_json: str, stop_file: str) -> tuple[Any, ...]:
-        return perform, order_json, stop_file, self.slots > 1
-
 
 class Dask(Futures):
     """Dask keeps a task waiting for ever, also when it has no scheduler or no worker. So both are watched."""
@@ -82,6 +80,8 @@ class Dask(Futures):
         self._poll = Poll(self._ask, *_ASK_SECONDS)
         # A cluster that has no workers yet may grow with the demand.
         super().__init__(executor, jobs or sum(self._threads.values()) or unknown_width, folder)
+        # Decided once, so that all runs get the same however the cluster grows.
+        self._one_gpu &= _share_hosts(self._threads)
 
     def close(self) -> None:
         with suppress(OSError):  # A dead scheduler says no goodbye.
@@ -110,21 +110,10 @@ class Dask(Futures):
         if self._client.status == "running" and not self._poll.failure:  # Cancelling waits for the scheduler's answer.
             future.cancel()
 
-    def _task(self, order_json: str, stop_file: str) -> tuple[Any, ...]:
-        if self.slots > 1 and not self._threads:
-            return _perform_on_new_worker, order_json, stop_file
-        return perform, order_json, stop_file, self.slots > 1 and _share_hosts(self._threads)
-
-
-def _perform_on_new_worker(order_json: str, stop_file: str) -> str:
-    """For a cluster that had no workers when the run was submitted, and so no shape."""
-    threads = importlib.import_module("distributed").get_client().nthreads()
-    return perform(order_json, stop_file, _share_hosts(threads))
-
 
 def _share_hosts(threads: dict[str, int]) -> bool:
     """Whether workers with these addresses and threads may put two runs on one host."""
     on_host = Counter[str | None]()
     for address, count in threads.items():
         on_host[urlsplit(address).hostname] += count
-    return any(count > 1 for count in on_host.values())
+    return not on_host or max(on_host.values()) > 1
