@@ -101,7 +101,7 @@ if not os.path.exists("hit"):
 
 
 def test_imports_that_hang_end_under_a_time_limit(monkeypatch):
-    monkeypatch.setattr(processes, "_LOADING_SECONDS", 0)
+    monkeypatch.setattr(processes, "IMPORT_SECONDS", 0)
     text = "import time\ntime.sleep(600 * ('jax' not in sys.modules))\n@jb.script()\ndef mine(seed): pass"
     with pytest.raises(jb.JbenchError, match="imports did not end"):
         scores(functions(text).mine, time_limit=0.1)

@@ -1,25 +1,17 @@
-"""Experiments in a process of their own, so that an idea that crashes or hangs takes nothing with it.
+"""Experiments in a process of their own, so that an idea that crashes or hangs takes nothing with it."""
 
-The parent writes one JSON line for each experiment. The child answers with empty lines while it makes progress, and
-then one JSON line.
-"""
-
-import json
+import math
 import os
-import subprocess
-import sys
-import threading
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import IO, Any
+from typing import Any
 
 from jbench.cli.shell import stop_scripts
+from jbench.execution.children import IMPORT_SECONDS, Child, Died, Parent
 
-_SCRIPT = "script\n"  # A script shows no progress within a run, and --time-limit watches it.
+_PROGRESS = "progress"
+_SCRIPT = "script"  # A script shows no progress within a run, and --time-limit watches it.
 _GRACE = 5  # Seconds.
-_START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from jbench.cli.worker import serve; serve()"
 
 
 class Worker:
@@ -27,54 +19,34 @@ class Worker:
 
     def __init__(self, patience: float) -> None:
         self.patience = patience
-        self._process: subprocess.Popen[str] | None = None
+        self._child: Child | None = None
 
     def ask(self, **task: Any) -> dict[str, Any]:
-        if self._process is None:
-            command = [sys.executable, "-c", _START, json.dumps(sys.path)]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-            self._lines = _queued(self._process.stdout)
-            self._lines.get()  # Its imports are not the idea's time.
-        with suppress(BrokenPipeError):
-            print(json.dumps(task), file=self._process.stdin, flush=True)
         try:
-            patience: float | None = self.patience
-            while (line := self._lines.get(timeout=patience)) in ("\n", _SCRIPT):
-                if line == _SCRIPT:
-                    patience = None
-            answer = (
-                json.loads(line) if line else {"error": f"The process died with the status {self._process.wait()}."}
-            )
-        except Empty:
-            answer = {"error": f"It hung: no progress in {self.patience:g} s. If it is only slow, raise --timeout."}
+            answer = self._answer(task)
+        except Died as death:
+            answer = {"error": f"The process died with the status {death.status}."}
         if not answer.pop("reusable", False):
             self.close()
         return answer
 
     def close(self) -> None:
-        if self._process:
-            with suppress(BrokenPipeError), self._process:
-                assert self._process.stdin
-                self._process.stdin.close()  # It cancels its scripts' jobs, and leaves.
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(_GRACE)
-                self._process.kill()
-        self._process = None
+        if self._child:
+            self._child.close(_GRACE)  # It cancels its scripts' jobs, and leaves.
+        self._child = None
 
-
-def _queued(stream: IO[str] | None, at_end: Any = lambda: None) -> SimpleQueue[str]:
-    """A stream's lines, then an empty string."""
-    lines: SimpleQueue[str] = SimpleQueue()
-
-    def read() -> None:
-        with suppress(ValueError):
-            for line in stream or ():
-                lines.put(line)
-        lines.put("")
-        at_end()
-
-    threading.Thread(target=read, daemon=True).start()
-    return lines
+    def _answer(self, task: dict[str, Any]) -> dict[str, Any]:
+        if self._child is None:
+            self._child = Child("jbench.cli.worker", own_session=False)
+            self._child.receive(IMPORT_SECONDS)  # Its imports are not the idea's time.
+        self._child.send(task)
+        patience = self.patience
+        while isinstance(message := self._child.receive(patience), str):
+            if message == _SCRIPT:
+                patience = math.inf
+        if message is None:
+            return {"error": f"It hung: no progress in {self.patience:g} s. If it is only slow, raise --timeout."}
+        return message
 
 
 def _leave() -> None:
@@ -83,10 +55,7 @@ def _leave() -> None:
 
 
 def serve() -> None:
-    answers, asked = os.fdopen(os.dup(1), "w", buffering=1), os.fdopen(os.dup(0))
-    os.dup2(2, 1)  # What an idea prints must not pass for an answer,
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # nor what it reads be a task.
-    tasks = _queued(asked, at_end=_leave)  # Leave with the parent, even from inside a hang.
+    parent = Parent(_leave)
     import jax
 
     from jbench.cli.flags import Machine
@@ -103,12 +72,12 @@ def serve() -> None:
     def beat(*progress: Any) -> None:
         nonlocal last
         if progress != last:  # A chunk that hangs is still asked how far it is.
-            print(file=answers)
+            parent.send(_PROGRESS)
         last = progress
 
     def attempt(flags: dict[str, Any], preliminary: bool, out: str, machine: dict[str, Any]) -> dict[str, Any]:
         def adjust(entry: Entry) -> Entry:
-            print("\n" if entry.evaluator.shows_progress else _SCRIPT, end="", file=answers)
+            parent.send(_PROGRESS if entry.evaluator.shows_progress else _SCRIPT)
             return replace(
                 entry,
                 idea=replace(entry.idea, probes=(), off=None, parts=None) if preliminary else entry.idea,
@@ -133,8 +102,7 @@ def serve() -> None:
 
     settings = dict(jax.config.values)
     beat()
-    for line in iter(tasks.get, ""):
-        task = json.loads(line)
+    for task in parent.tasks():
         answer: dict[str, Any]
         try:
             if "only_track" in task:
@@ -149,4 +117,4 @@ def serve() -> None:
                 "reusable": isinstance(error, JbenchError),
             }
         unchanged = all(jax.config.values[name] == value for name, value in settings.items())
-        print(json.dumps(answer | {"reusable": answer.get("reusable", True) and unchanged}), file=answers)
+        parent.send(answer | {"reusable": answer.get("reusable", True) and unchanged})

@@ -12,8 +12,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from jbench.errors import JbenchError
+from jbench.execution.children import POLL_SECONDS
 from jbench.execution.scripts.outcomes import Order, Outcome
-from jbench.execution.scripts.processes import POLL_SECONDS, Cancelled, Stopped
+from jbench.execution.scripts.processes import Cancelled, Stopped
 from jbench.execution.scripts.remote import perform
 from jbench.execution.waiting import RESUME, Notices, Poll, out_of_patience, patience
 from jbench.files import write_atomically

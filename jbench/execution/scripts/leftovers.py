@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -45,36 +44,24 @@ def descendants() -> set[Any]:
     return set(psutil.Process().children(recursive=True))
 
 
-def end_new(before: set[Any], spare_services: bool) -> bool:
-    """Ask the processes that were not there `before` to end. Returns whether there were any."""
-    new = descendants() - before
-    if not new:
-        return False
-    import psutil
+def helpers(before: set[Any], spare_services: bool) -> list[Any]:
+    """The descendants that are running, and were not there `before`."""
+    found = []
+    for process in descendants() - before:
+        import psutil
 
-    helpers = []
-    for process in new:
         with suppress(psutil.Error):
             is_service = spare_services and _SERVICES.search(" ".join(process.cmdline()))
             if not is_service and process.status() != psutil.STATUS_ZOMBIE:
-                process.terminate()
-                helpers.append(process)
-    psutil.wait_procs(helpers, _GRACE_SECONDS)
-    return bool(helpers)
+                found.append(process)
+    return found
 
 
-def kill_tree(pid: int) -> None:
-    """Kill a worker with all that it started, also what has left its process group, as torchrun's children do."""
+def end(processes: list[Any]) -> None:
+    """Ask them to end, and give them a moment for it."""
     import psutil
 
-    children = []
-    with suppress(psutil.Error):
-        children = psutil.Process(pid).children(recursive=True)
-    for child in children:
+    for process in processes:
         with suppress(psutil.Error):
-            child.kill()
-    with suppress(OSError):
-        if hasattr(os, "killpg"):
-            os.killpg(pid, signal.SIGKILL)
-        else:
-            os.kill(pid, signal.SIGTERM)
+            process.terminate()
+    psutil.wait_procs(processes, _GRACE_SECONDS)

@@ -11,9 +11,10 @@ from dataclasses import replace
 from typing import Any
 
 from jbench.errors import JbenchError
+from jbench.execution.children import POLL_SECONDS
 from jbench.execution.scripts.clusters import Launcher
 from jbench.execution.scripts.outcomes import Order, Outcome
-from jbench.execution.scripts.processes import POLL_SECONDS, Cancelled, Stopped
+from jbench.execution.scripts.processes import Cancelled, Stopped
 from jbench.execution.waiting import RESUME, Notices
 
 ATTEMPTS = 3

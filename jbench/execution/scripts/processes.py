@@ -1,123 +1,68 @@
 """Runs on this machine: worker processes, each with a GPU of its own where there are several."""
 
-import json
+import math
 import os
 import shutil
 import subprocess
-import sys
-import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import IO
+from queue import SimpleQueue
 
 from jbench.errors import JbenchError
+from jbench.execution.children import IMPORT_SECONDS, POLL_SECONDS, Child, Died
 from jbench.execution.scripts import outcomes
-from jbench.execution.scripts.leftovers import kill_tree
 from jbench.execution.scripts.outcomes import Order, Outcome
 from jbench.execution.scripts.worker import LOADED, SPENT
 
-POLL_SECONDS = 0.1
-_LOADING_SECONDS = 600.0  # Under a time limit, the least that a script's imports are given.
-_DRIVER_SECONDS = 30.0  # A GPU's driver that hangs holds nvidia-smi, and a killed process too.
+_DRIVER_SECONDS = 30.0
 # Whether the run is no longer wanted.
 Stopped = Callable[[], bool]
-
-# The worker takes its parent's path, so that it finds this same jbench, and no module in the current folder.
-_START = (
-    "import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from jbench.execution.scripts.worker import serve; serve()"
-)
 
 
 class Cancelled(BaseException):
     """The experiment was stopped. Like KeyboardInterrupt, it is not an error for anything to handle."""
 
 
-class Worker:
+class Worker(Child):
     """One worker process, which runs one script at a time. A function's imports are paid for once."""
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        path = [*filter(None, sys.path), str(Path(__file__).parents[3])]
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONUNBUFFERED": "1", **(environment or {})},
-            text=True,
-            start_new_session=True,
-        )
-        self._answers: SimpleQueue[str] = SimpleQueue()
-        self._closed = False
-        threading.Thread(target=self._listen, args=(self._process.stdout,), daemon=True).start()
-
-    @property
-    def alive(self) -> bool:
-        return not self._closed and self._process.poll() is None
+        super().__init__("jbench.execution.scripts.worker", own_session=True, environment=environment)
 
     def run(self, order: Order, stopped: Stopped) -> Outcome:
         """The time limit counts from when the script is loaded."""
-        with suppress(BrokenPipeError):
-            print(order.to_json(), file=self._process.stdin, flush=True)
-        sent, began, spent = time.perf_counter(), None, False
-        answer: str | None
-        while True:
+        self.send(vars(order))
+        sent, limit = time.perf_counter(), order.time_limit or math.inf
+        loading = max(limit, IMPORT_SECONDS)
+        deadline, late = sent + loading, Outcome("refused", error=f"Its imports did not end in {loading:g} s.")
+        spent = False
+        while not stopped():
             try:
-                answer = self._answers.get(timeout=POLL_SECONDS)
-            except Empty:
-                # A forked data loader may hold the pipe open after the worker has died.
-                answer = None if self.alive else ""
-            seconds = 0.0 if began is None else time.perf_counter() - began
-            if stopped():
-                self.close()
-                raise Cancelled
-            if answer == f"{LOADED}\n":
-                began = time.perf_counter()
-            elif answer == f"{SPENT}\n":
-                spent = True
-            elif answer and answer.endswith("\n"):
-                outcome = Outcome(**json.loads(answer))
+                message = self.receive(POLL_SECONDS)
+            except Died as death:
+                return replace(_died(death.status, order), seconds=time.perf_counter() - sent)
+            if isinstance(message, dict):
+                outcome = Outcome(**message)
                 if spent or outcome.kind not in ("finished", "no result"):
                     self.close()  # After an error a GPU may be unusable, or full, and children may be left.
                 return outcome
-            elif answer is not None:
-                return replace(self._died(order), seconds=time.perf_counter() - sent)
-            elif order.time_limit and seconds > order.time_limit:
+            if message == LOADED:
+                deadline = time.perf_counter() + limit
+                late = Outcome("timed out", error=f"It ran past {limit:g} s.", seconds=limit)
+            elif message == SPENT:
+                deadline, spent = math.inf, True  # The run has ended, and its helpers get a moment to do so.
+            elif time.perf_counter() > deadline:
                 self.close()
-                return Outcome("timed out", error=f"It ran past {order.time_limit:g} s.", seconds=order.time_limit)
-            elif (
-                order.time_limit and not began and time.perf_counter() - sent > max(order.time_limit, _LOADING_SECONDS)
-            ):
-                self.close()
-                return Outcome("refused", error=f"Its imports did not end in {time.perf_counter() - sent:.0f} s.")
-
-    def close(self) -> None:
-        if self._closed:
-            return
-        self._closed = True
-        kill_tree(self._process.pid)
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_DRIVER_SECONDS)
-        if self._process.stdin:
-            with suppress(BrokenPipeError):
-                self._process.stdin.close()
-
-    def _died(self, order: Order) -> Outcome:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
+                return late
         self.close()
-        if self._process.returncode:
-            return outcomes.exited(self._process.returncode, order.log)
-        return Outcome("no result", error="It ended its process before it returned.")
+        raise Cancelled
 
-    def _listen(self, stream: IO[str]) -> None:
-        with stream:
-            for line in stream:
-                self._answers.put(line)
-        self._answers.put("")
+
+def _died(status: int, order: Order) -> Outcome:
+    if status:
+        return outcomes.exited(status, order.log)
+    return Outcome("no result", error="It ended its process before it returned.")
 
 
 class Processes:

@@ -1,4 +1,4 @@
-"""The process that runs scripts. It reads one JSON order a line, and answers each with one JSON outcome.
+"""The process that runs scripts. It answers each order with an outcome.
 
 It leads a process group of its own, and takes that group with it when its parent goes, however that happens.
 It imports the standard library alone, so that it starts quickly and leaves the choice of framework to the script.
@@ -7,7 +7,6 @@ It imports the standard library alone, so that it starts quickly and leaves the 
 import base64
 import functools
 import importlib.util
-import json
 import os
 import pickle
 import subprocess
@@ -19,40 +18,22 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from queue import SimpleQueue
 from typing import IO, Any
 
+from jbench.execution.children import Parent, kill_tree
 from jbench.execution.scripts import copies, leftovers, outcomes, printed, ranks
-from jbench.execution.scripts.leftovers import kill_tree
 from jbench.execution.scripts.outcomes import Order, Outcome
 
-# The lines that may come before an answer: the script is loaded, and this worker is not to be used again.
+# The messages that may come before an answer: the script is loaded, and this worker is not to be used again.
 LOADED, SPENT = "loaded", "spent"
 _KEPT_BYTES = 2**23  # The end of a command's output in which its result is looked for.
 
 
 def serve() -> None:
-    answers, orders = os.fdopen(os.dup(1), "w", buffering=1), os.fdopen(os.dup(0))
-    os.dup2(2, 1)  # What a script prints must not pass for an answer,
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # nor what it reads be an order.
-    lines: SimpleQueue[str] = SimpleQueue()
-
-    def listen() -> None:
-        for line in orders:
-            lines.put(line)
-        kill_tree(os.getpid())
-
-    def answer(line: str) -> None:
-        try:
-            answers.write(f"{line}\n")
-        except BrokenPipeError:
-            kill_tree(os.getpid())
-
+    parent = Parent(leave=lambda: kill_tree(os.getpid()))
     leftovers.adopt_orphans()
-    threading.Thread(target=listen, daemon=True).start()
-    while True:
-        order = Order(**json.loads(lines.get()))
-        answer(_perform(order, tell=answer).to_json())
+    for task in parent.tasks():
+        parent.send(vars(_perform(Order(**task), tell=parent.send)))
 
 
 def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Outcome:
@@ -101,8 +82,9 @@ def _perform(order: Order, tell: Callable[[str], None]) -> Outcome:
         imported = leftovers.descendants()  # What the top of a function's file started serves all its runs.
         outcome = ranks.reconsidered(run(), order.log)
         # The worker goes with them: that ends the stubborn ones, and no library in it misses one of them later.
-        if leftovers.end_new(imported, spare_services=not order.words):
+        if helpers := leftovers.helpers(imported, spare_services=not order.words):
             tell(SPENT)
+            leftovers.end(helpers)
         return outcome
 
 
