@@ -34,6 +34,8 @@ if seed == 2 and os.path.exists("hold"):
         time.sleep(0.05)
 if lr > 0.09:
     raise OverflowError("the rate is too high")
+if int(os.environ.get("SLURM_PROCID", 0)):
+    gain *= 2  # A score that no report may show.
 noise = random.Random(f"{seed} {lr} {gain}")
 score = gain * (1 + (math.log10(lr) + 2) ** 2 + 0.1 * random.Random(seed).random())
 print(json.dumps({"validation": score + noise.gauss(0, 0.005), "test": score + noise.gauss(0, 0.005)}))
@@ -171,6 +173,8 @@ def reports(root: Path, places: list[str]) -> Iterator[tuple[str, Any]]:
         subprocess.run(["scancel", *queued()], check=True)
         until(lambda: not running(str(run.pid)), seconds=60)
         yield "SLURM: Ctrl-C, resumed, then all its jobs cancelled", trial.finish(process)
+        trial = Trial(root, "--executor", "slurm:job_name=jbench-trial,time=2,ntasks=2")
+        yield "SLURM: short jobs of two tasks", trial.finish()
 
 
 def processor_seconds() -> float:
