@@ -273,6 +273,7 @@ open(f"began{jax.process_index()}", "w")
 hosts.exchange(numpy.zeros(1)) if jax.process_index() else time.sleep(600)
 """
     write("idea.py", idea)
+    monkeypatch.setenv("JBENCH_PATIENCE_MINUTES", "inf")
     started = []
     try:
         for index in range(2):  # They need not have as many devices.

@@ -57,7 +57,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
     _check(coordinator, processes, process_id)
     # That service takes over SIGTERM, for programs that save a checkpoint and go on.
     jax.config.update("jax_enable_preemption_service", False)
-    seconds, place = min(patience(), 1e8), _place_on_node()
+    seconds, place = patience(), _place_on_node()
     # With nothing left to find, JAX would still ask a cloud's metadata server.
     complete = None not in (coordinator, processes, process_id) and place is None
     devices = own_gpus(*place) if place else None

@@ -24,7 +24,7 @@ def patience() -> float:
         minutes = math.nan
     if not minutes > 0:
         raise JbenchError(f"{PATIENCE_VARIABLE} is a number of minutes above 0, not {written!r}.")
-    return 60 * minutes
+    return 60 * min(minutes, 525_600)  # A year stands for ever, which no timer takes.
 
 
 def out_of_patience(cause: str) -> JbenchError:

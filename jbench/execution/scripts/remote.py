@@ -70,8 +70,8 @@ class _Hired(Worker):
         gpu, self._claim = _claim_gpu(gpus) if gpus else ("", None)
         super().__init__({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
 
-    def close(self) -> None:
-        super().close()
+    def close(self, grace: float = 0) -> None:
+        super().close(grace)
         if self._claim:
             self._claim.release()
 
