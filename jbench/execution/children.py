@@ -51,6 +51,7 @@ class Child:
     def receive(self, seconds: float) -> Message | None:
         """The next message, or None after that long a silence. Raises `Died` if there will be none."""
         deadline = time.monotonic() + seconds
+        line: str | None
         while True:
             alive = self.alive  # A forked data loader may hold the pipe open after the child has died.
             try:

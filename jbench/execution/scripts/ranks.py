@@ -17,7 +17,7 @@ _KILLED = re.compile(
             r"died with <Signals\.SIGKILL",  # subprocess.run, and accelerate with one
             r"terminated with signal SIGKILL",  # torch.multiprocessing.spawn
             r"exits with return code = -9\b",  # DeepSpeed
-            r"terminated with code -9\b",  # Lightning
+            r"PID \d+ terminated with code -9\b",  # Lightning
             r"exited on signal 9\b|Killed \(signal 9\)",  # Open MPI and MPICH
             r"task \d+: (Killed|Out Of Memory)",  # srun
             r"is killed by signal: Killed",  # a DataLoader's worker

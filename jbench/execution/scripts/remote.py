@@ -67,8 +67,11 @@ class _Hired(Worker):
 
     def __init__(self, digest: str, gpus: list[str]) -> None:
         self.digest = digest
-        gpu, self._claim = _claim_gpu(gpus) if gpus else ("", None)
-        super().__init__({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
+        self._claim: BaseFileLock | None = None
+        environment: dict[str, str] = {}
+        if gpus:
+            environment["CUDA_VISIBLE_DEVICES"], self._claim = _claim_gpu(gpus)
+        super().__init__(environment)
 
     def close(self, grace: float = 0) -> None:
         super().close(grace)
