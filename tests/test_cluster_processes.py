@@ -15,15 +15,21 @@ from types import SimpleNamespace
 import jax
 import pytest
 from support import start, write
-from test_scripts import calls, functions, gone, program, scores, until
+from test_scripts import calls, functions, gone, program, until
 
 import jbench as jb
 from jbench.execution import hosts
 from jbench.execution.scripts import clusters, futures, processes, ranks
+from jbench.execution.scripts.evaluator import ScriptEvaluator
 from jbench.execution.scripts.outcomes import Order, Outcome
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux hands orphans to an ancestor.")
 RESULT = """echo '{"validation": 1, "test": 1}'"""
+
+
+def scores(arm, seeds=(0,), **options):
+    with closing(ScriptEvaluator(jb.ScriptTrack("toy"), **options)) as evaluator:
+        return evaluator.evaluate(arm, [(arm.middle(), seed) for seed in seeds]).validation.tolist()
 
 
 def shell(text, name="run"):
