@@ -35,6 +35,7 @@ def benchmark(
     steps: int | None = None,
     protocol: str | None = None,
     margin: float | None = None,
+    precision: str | None = None,
     chunk: int | None = None,
     plan: Plan | None = None,
     checkpoint: float = 60.0,
@@ -70,6 +71,7 @@ def benchmark(
         protocol: How arms are tuned: "independent", "lean", "studies" or "classic". By default the first for pure
             arms, and else the track's own.
         margin: A gain in percent that the experiment should find or rule out.
+        precision: "float32", which is the default, "tensorfloat32", or "bfloat16" for mixed precision.
         chunk: The runs that one device trains at once.
         plan: Overrides for how JAX runs are laid out on the machine.
         checkpoint: The seconds between two saves of a long JAX run.
@@ -120,6 +122,7 @@ def benchmark(
         seed=seed,
         protocol=protocol,
         margin=margin,
+        precision=precision,
         resources=resources,
     )
     return conduct(experiment, Filing(Path(out).absolute(), force=force) if out else None, progress)[0]

@@ -119,7 +119,7 @@ def rerun(report: Report, jobs: int | None, progress: Progress | None) -> Report
         return replace(entry, design=replace(entry.design, seeds_pick_choices=report.version > 2))
 
     experiment = replace(experiment, resources=replace(experiment.resources, cache=False, jobs=jobs))
-    with jax.default_matmul_precision(reproduce.precision):
+    with jax.default_matmul_precision(None if experiment.precision else reproduce.precision):
         return conduct(experiment, progress=progress, adjust=by_its_own_rules)[0]
 
 

@@ -99,7 +99,7 @@ def test_an_error_on_one_host_ends_the_other_with_its_message():
 
 def test_training_on_an_accelerator_is_in_float32_unless_jax_is_told_otherwise(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    for told, stated, in_program in ((None, "float32", "HIGHEST"), ("bfloat16", "bfloat16", "DEFAULT")):
+    for told, stated, in_program in ((None, "float32", "HIGHEST"), ("bfloat16", "default", "DEFAULT")):
         with jax.default_matmul_precision(told):
             evaluator = JaxEvaluator(TINY)
             matmuls = [

@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import jbench as jb
 
@@ -39,8 +40,13 @@ def make(
     batch: int | None = None,
     steps: int | None = None,
     test_tokens: int | None = None,
+    vocabulary: int | None = None,
+    remat: bool = False,
+    scan: bool = False,
+    fused: bool = True,
 ) -> jb.Track:
     """The track at a preset size, with any of its parts changed. `jbench.text_track` explains each option."""
-    size = {"width": width, "depth": depth, "context": context, "batch": batch, "steps": steps}
+    size: dict[str, Any] = {"width": width, "depth": depth, "context": context, "batch": batch, "steps": steps}
+    size |= {"vocabulary": vocabulary, "remat": remat, "scan": scan, "fused": fused}
     track = jb.text_track(documents(), preset=preset, test_tokens=test_tokens, searched=True, **size)
     return replace(track, name="language")

@@ -42,6 +42,9 @@ class Task:
 
     epochs: Annotated[int | None, option("Override the track's epochs.", "N")] = None
     steps: Annotated[int | None, option("Train for this many steps, in place of the track's budget.", "N")] = None
+    precision: Annotated[
+        str | None, option("For both arms. bfloat16 is mixed precision.", "float32|tensorfloat32|bfloat16")
+    ] = None
     set: Annotated[
         list[str] | None,
         option("A hyperparameter's values. Also baseline.AXIS=V and track.OPTION=V. Repeatable.", "AXIS=V,V"),

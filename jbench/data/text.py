@@ -18,6 +18,7 @@ from jbench.errors import JbenchError, choose
 from jbench.spec.axes import is_number, log_range
 from jbench.spec.track import MAX_STEPS, Pair, Splits, Track
 from jbench.training.adamw import adamw
+from jbench.xla.autocast import is_mixed
 
 
 class Size(NamedTuple):
@@ -65,6 +66,9 @@ def text_track(
     vocabulary: int | None = None,
     test_tokens: int | None = None,
     searched: bool = False,
+    remat: bool = False,
+    scan: bool = False,
+    fused: bool = True,
 ) -> Track:
     """A language-modelling track, scored by the cross-entropy of each next token, in nats.
 
@@ -86,6 +90,9 @@ def text_track(
         test_tokens: How many tokens each seed draws from the test text: by default 65,536, or 64 batches if that is
             more. It draws half as many for validation.
         searched: Whether this is the text on which the baseline was searched, as it is for `language` alone.
+        remat: Whether the gradient computes each block again, which saves most of the memory.
+        scan: Whether one block is compiled and run in a loop, which shortens a deep model's compilation.
+        fused: Whether attention may use cuDNN's kernel. It does in bfloat16, on a GPU that has it.
 
     Returns:
         The track. Its `notes` say what was read and how it was split.
@@ -101,6 +108,9 @@ def text_track(
     size = choose("preset", preset, PRESETS)._replace(**given)
     if size.width % 8:
         raise JbenchError(f"width must be a multiple of 8, to divide into heads, and {size.width} is not.")
+    for option, value in {"remat": remat, "scan": scan, "fused": fused}.items():
+        if value not in (True, False):
+            raise JbenchError(f"{option} is True or False, not {value!r}.")
     if test_tokens is None:
         test_tokens = max(_TEST_TOKENS, 64 * size.batch * size.context)
     test_rows = max(2, _whole("test_tokens", test_tokens, 2**40) // size.context)
@@ -122,11 +132,11 @@ def text_track(
     def predict(net: Any, x: Array) -> Array:
         return _without_looking_ahead(net, x, vocabulary)
 
-    attention = models.Attention(head_size=math.gcd(size.width, 32))
+    attention = models.Attention(head_size=math.gcd(size.width, 32), fused=fused)
     return Track(
         name,
         data,
-        models.Transformer(vocabulary, size.width, size.depth, attention),
+        models.Transformer(vocabulary, size.width, size.depth, attention, remat=remat, scan=scan),
         losses.cross_entropy,
         batch_size=size.batch,
         steps=size.steps,
@@ -187,8 +197,13 @@ def _without_looking_ahead(net: Any, x: Array, vocabulary: int) -> Array:
     # The cut follows from the data, so that over a split's blocks it falls at many places.
     kept = jnp.arange(time) <= x[0].sum() % max(time - 1, 1)
     changed = jnp.where(kept, x[0], (x[0] + 1) % vocabulary)
-    logits = net(jnp.concatenate([x, changed[None]]))
-    moved = jnp.where(kept[:, None], jnp.abs(logits[rows] - logits[0]), 0).max()
+    if is_mixed():  # In bfloat16 rounding moves a logit further than a small leak does.
+        logits = net(x)
+        with jax.default_matmul_precision("float32"):
+            checked = net(jnp.stack([x[0], changed]))
+    else:
+        logits = checked = net(jnp.concatenate([x, changed[None]]))
+    moved = jnp.where(kept[:, None], jnp.abs(checked[-1] - checked[0]), 0).max()
     return jnp.where(moved > _LEAK, jnp.nan, logits[:rows])
 
 

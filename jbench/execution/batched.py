@@ -123,7 +123,7 @@ class BatchedEvaluator(Evaluator, Generic[T]):
             "versions": {name: version(name) for name in ("jax", "jaxlib", *packages, "numpy")},
             "device": f"{jax.device_count()} x {jax.local_devices()[0].device_kind}",
             "plan": "accelerator" if self.plan.wide else "cpu",
-            "precision": precision(),
+            "precision": precision(self.track.precision),
         }
 
     def _jobs_of(self, arm: Arm, probes: Sequence[Probe]) -> list[AnyJob]:

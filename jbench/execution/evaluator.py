@@ -64,7 +64,7 @@ class TaskFacts:
 
     `population` says what the seeds sample: "fresh" data, one set of rows "resplit", or the "same" split.
     `curve_steps` is the step at each point of a curve. `epochs` is None under a budget in steps.
-    `precision` is that of the matmuls in training, by JAX's name for it.
+    `precision` is what `--precision` takes, or else what JAX was told for its matmuls.
     """
 
     name: str

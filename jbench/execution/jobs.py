@@ -1,7 +1,7 @@
 """What can be computed for a run, and the compiled programs that compute it for a chunk of runs."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -19,6 +19,15 @@ from jbench.training.measuring import probe_steps
 from jbench.xla.programs import Chunking, Compiled, Program
 
 _KEPT_SEEDS, _KEPT_BYTES = 8, 2**27
+_OF_WEIGHTS, _OF_STATE = (*PER_RUN, True), (*PER_RUN, True, True)
+
+
+class Call(NamedTuple):
+    """A program, with the arguments that differ between runs, and the positions of those that nothing reads again."""
+
+    program: Program
+    per_run: tuple[bool, ...]
+    used_up: tuple[int, ...] = ()
 
 
 class _Look(NamedTuple):
@@ -68,6 +77,26 @@ class Job:
         times = [(look.positions, look.steps) for look in self.looks]
         return None if None in digests else hashlib.sha256(repr((self.kind, digests, times)).encode()).hexdigest()
 
+    def calls(self, chunk: int) -> dict[str, Call]:
+        """The programs that lead from a chunk's data and first weights to the outputs, apart from the probes'."""
+        arm = self.arm
+        if self.constant:
+            return {"constant": Call(self.constant, PER_RUN)}
+        if self.is_segmented:
+            advance = arm.advance_together if chunk > 1 else arm.advance
+            calls = {"advance": Call(advance, (*_OF_STATE, False), used_up=(len(_OF_WEIGHTS),))}
+        else:
+            calls = {"whole": Call(arm.whole, _OF_WEIGHTS)}
+        if self.is_segmented or self.looks:
+            calls["init"] = Call(arm.init, _OF_WEIGHTS)
+        if self.kind == "weights" or (self.kind == "scores" and self.is_segmented):
+            calls["finish"] = Call(arm.weights if self.kind == "weights" else arm.finish, _OF_STATE)
+        return calls
+
+    def memory(self, chunk: int, of_programs: Iterable[int]) -> int:
+        """The bytes that a chunk needs. Its programs run in turn, and its data and first weights outlast them all."""
+        return max(of_programs) + chunk * size_of((self.arm.source.own.outputs, self.arm.start.outputs))
+
     def compile(self, chunking: Chunking, wide: bool) -> "CompiledJob":
         """Start compiling in the background. `wide` draws each run's data on the device, beside the others'."""
         return CompiledJob(self, chunking, wide)
@@ -79,20 +108,11 @@ class CompiledJob:
     def __init__(self, job: Job, chunking: Chunking, wide: bool) -> None:
         self.job, self.chunking, self._programs = job, chunking, list[Compiled]()
         arm, source = job.arm, job.arm.source
-        of_state = (*PER_RUN, True, True)
-        if job.constant:
-            self._constant = self._compile(job.constant, PER_RUN)
-        elif job.is_segmented:
-            self._advance = self._compile(
-                arm.advance_together if chunking.chunk > 1 else arm.advance, (*of_state, False)
-            )
-        else:
-            self._whole = self._compile(arm.whole, (*PER_RUN, True))
-        if job.is_segmented or job.looks:
-            self._init = self._compile(arm.init, (*PER_RUN, True))
-        if job.kind == "weights" or (job.kind == "scores" and job.is_segmented):
-            self._finish = self._compile(arm.weights if job.kind == "weights" else arm.finish, of_state)
-        self._looks = [(look, self._compile(look.program, of_state)) for look in job.looks]
+        self._calls = {
+            name: self._compile(call.program, call.per_run, used_up=call.used_up if wide else ())
+            for name, call in job.calls(chunking.chunk).items()
+        }
+        self._looks = [(look, self._compile(look.program, _OF_STATE)) for look in job.looks]
 
         # On a CPU a seed's data, order and weights serve all its trials: they cost a fifth of a small run to make.
         one = Chunking(1, chunking.devices[:1])
@@ -114,30 +134,32 @@ class CompiledJob:
             own, variables = jax.tree.map(_joined, *(by_seed[seed] for seed in seeds.tolist()))
         inputs: tuple[Any, ...] = (words, floats, own, self._shared)
         if not job.trains:
-            return self._constant(*inputs)
+            return self._calls["constant"](*inputs)
         inputs += (self._start(*inputs) if self._start else variables,)
         if job.is_segmented:
             return self._in_segments(inputs, segments)
-        scores, state = self._whole(*inputs)
+        scores, state = self._calls["whole"](*inputs)
         if job.kind != "probes":
-            return scores if job.kind == "scores" else self._finish(*inputs, state)
+            return scores if job.kind == "scores" else self._calls["finish"](*inputs, state)
         measured = self._nothing_measured()
-        self._measure(inputs, self._init(*inputs), 0, measured)
+        self._measure(inputs, self._calls["init"](*inputs), 0, measured)
         self._measure(inputs, state, job.arm.source.budget.steps, measured)
         return measured
 
     def memory(self) -> int:
         """The bytes that one call needs on each device. This waits for the compiler."""
-        return sum(program.memory() for program in self._programs)
+        return self.job.memory(self.chunking.chunk, (program.memory() for program in self._programs))
 
     def _in_segments(self, inputs: tuple[Any, ...], segments: Segments) -> Any:
-        state, measured = segments.resume(self._init(*inputs), self._nothing_measured())
+        state, measured = segments.resume(self._calls["init"](*inputs), self._nothing_measured())
         stops = {self.job.arm.source.budget.steps, *(step for look in self.job.looks for step in look.steps)}
         for stop in sorted(stops):
             if stop >= segments.step:
-                state = segments.advance(lambda *more: self._advance(*inputs, *more), state, measured, until=stop)
+                state = segments.advance(
+                    lambda *more: self._calls["advance"](*inputs, *more), state, measured, until=stop
+                )
                 self._measure(inputs, state, stop, measured)
-        return measured if self.job.kind == "probes" else self._finish(*inputs, state)
+        return measured if self.job.kind == "probes" else self._calls["finish"](*inputs, state)
 
     def _nothing_measured(self) -> Any:
         shapes = self.job.outputs if self.job.looks else []
@@ -151,8 +173,15 @@ class CompiledJob:
                     for name, value in values.items():
                         measured[position][name][:, look.steps.index(step)] = value
 
-    def _compile(self, program: Program, per_run: Sequence[bool], for_one_seed: Chunking | None = None) -> Compiled:
-        self._programs.append(program.compile(for_one_seed or self.chunking, per_run, hasty=for_one_seed is not None))
+    def _compile(
+        self,
+        program: Program,
+        per_run: Sequence[bool],
+        for_one_seed: Chunking | None = None,
+        used_up: tuple[int, ...] = (),
+    ) -> Compiled:
+        chunking, hasty = for_one_seed or self.chunking, for_one_seed is not None
+        self._programs.append(program.compile(chunking, per_run, hasty, used_up))
         return self._programs[-1]
 
     def _draw_and_start(self, seed: int) -> Any:

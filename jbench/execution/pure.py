@@ -28,10 +28,10 @@ from jbench.spec.axes import Setting, as_axes, is_number
 from jbench.spec.idea import AnyTrack
 from jbench.spec.predictions import Probe
 from jbench.spec.script import Script, ScriptTrack
+from jbench.training import precision
 from jbench.training.batches import SEED, key_from, words_of
 from jbench.training.measuring import measure
 from jbench.training.model import Static
-from jbench.training.precision import stated
 from jbench.xla import jaxprs
 from jbench.xla.programs import Chunking, Program
 from jbench.xla.tracing import Jitted
@@ -158,7 +158,6 @@ class TracedFunction:
         return jaxprs.largest_array(self.run.jaxpr)
 
 
-@stated
 def _trace(given: Setting, floats: Setting, statics: Setting, arm: Arm, fixed: Setting) -> Program:
     """From a seed and each float to a `Run`. The floats in `fixed` stay Python's."""
 
@@ -309,7 +308,8 @@ class PureEvaluator(BatchedEvaluator[TracedFunction]):
                 f"{arm.name} takes no budget, so it cannot train for longer or shorter. Add a parameter named budget: "
                 "a multiple of its usual training, which may be a fraction."
             )
-        return TracedFunction(_pure(arm), floats, statics, {"budget": self.budget, "track": self.track.name})
+        with precision.at(self.track.precision):
+            return TracedFunction(_pure(arm), floats, statics, {"budget": self.budget, "track": self.track.name})
 
     def _job(self, traced: TracedFunction, kind: str, probes: tuple[Probe, ...]) -> FunctionJob:
         return FunctionJob(traced, kind, probes)

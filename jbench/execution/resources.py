@@ -64,6 +64,8 @@ def evaluator_for(arm: Arm, track: AnyTrack, resources: Resources, progress: Pro
 def _for_scripts(arm: Script, track: AnyTrack, resources: Resources, progress: Progress | None = None) -> Evaluator:
     from jbench.execution.scripts.evaluator import ScriptEvaluator
 
+    if track.precision:
+        raise JbenchError(f"--precision is for JAX tracks, and {arm.name} is a script. Set it in the script's code.")
     if resources.plan != Plan():
         raise JbenchError("--plan, --chunk and --threads are for JAX tracks. For a script, use --jobs.")
     where = {"jobs": resources.jobs, "executor": resources.executor, "time_limit": resources.time_limit}

@@ -1,14 +1,23 @@
 """A causal transformer, whose attention, feed-forward block, norm and positions an idea can swap."""
 
 from collections.abc import Callable
+from dataclasses import field
+from operator import itemgetter
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbench.errors import JbenchError
+from jbench.xla import attention as kernel
+from jbench.xla.autocast import is_mixed
+
+# Up to this vocabulary, mixed precision embeds by a matmul. A lookup's gradient is a scatter, and all its writes would
+# contend for the same few rows.
+_FEW_TOKENS = 512
 
 
 def linear(x: Array, features: int, name: str) -> Array:
@@ -89,6 +98,8 @@ class Attention(nn.Module):
 
     Attributes:
         head_size: The features of a head. There are width / head_size heads.
+        fused: Whether cuDNN's kernel may stand in for `mix`. It does in bfloat16, on a GPU that has it, unless the
+            positions have a `bias`.
 
     Examples:
         >>> import jbench as jb
@@ -99,6 +110,7 @@ class Attention(nn.Module):
     """
 
     head_size: int = 32
+    fused: bool = field(default=True, kw_only=True)
 
     @nn.compact
     def __call__(self, x: Array, positions: Positions) -> Array:
@@ -114,6 +126,10 @@ class Attention(nn.Module):
 
     def mix(self, query: Array, key: Array, value: Array, positions: Positions) -> Array:
         """What each token reads from itself and those before it. All are `[examples, heads, time, head size]`."""
+        has_bias = type(positions).bias is not Positions.bias
+        is_plain = query.shape == key.shape == value.shape and query.shape[-1] == self.head_size and not has_bias
+        if self.fused and is_plain and kernel.can_fuse(*query.shape[-2:]):
+            return kernel.fused(positions.rotate(query), positions.rotate(key), value).astype(value.dtype)
         scores = positions.rotate(query) @ positions.rotate(key).swapaxes(-1, -2) * self.head_size**-0.5
         past = np.tri(scores.shape[-1], dtype=bool)
         return nn.softmax(jnp.where(past, positions.bias(scores), -jnp.inf)) @ value
@@ -170,6 +186,9 @@ class Transformer(nn.Module):
         feed_forward: Called as `feed_forward(x)`. See `with_feed_forward`.
         norm: Called as `norm(x)`. See `with_norm`.
         positions: See `with_positions`.
+        remat: Whether the gradient computes each block again, and so keeps only its input.
+        scan: Whether one block is compiled and run in a loop. The weights keep their names and their first values, but
+            dropout draws other masks, and a part cannot tell its block by its path.
 
     Examples:
         >>> import jax, jax.numpy as jnp, jbench as jb
@@ -185,15 +204,48 @@ class Transformer(nn.Module):
     feed_forward: nn.Module = FeedForward()
     norm: nn.Module = nn.RMSNorm()
     positions: Positions = Rotary()
+    remat: bool = field(default=False, kw_only=True)
+    scan: bool = field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(self, tokens: Array) -> Array:
+        embed = nn.Embed(self.vocabulary, self.width, name="embed")
+        by_matmul = is_mixed() and self.vocabulary <= _FEW_TOKENS
+        x = nn.one_hot(tokens, self.vocabulary) @ embed.embedding if by_matmul else embed(tokens)
         # Without this factor the first blocks drown the tokens, and any idea that mends that would seem to win.
-        x = self.positions(nn.Embed(self.vocabulary, self.width, name="embed")(tokens) * self.width**0.5)
-        for index in range(self.depth):
-            parts = (part.copy(parent=None, name=None) for part in (self.attention, self.feed_forward, self.norm))
-            x = Block(*parts, name=f"block_{index}")(x, self.positions)
+        x = self.positions(x * self.width**0.5)
+        names = [f"block_{index}" for index in range(self.depth)]
+        if self.scan and not self.is_initializing():
+            x = _scanned(self, names, x)
+        else:
+            block: Any = nn.remat(Block) if self.remat else Block
+            for name in names:
+                x = block(*_parts(self), name=name)(x, self.positions)
         return linear(self.norm(x), self.vocabulary, "head")
+
+
+def _parts(model: Transformer) -> list[nn.Module]:
+    return [part.copy(parent=None, name=None) for part in (model.attention, model.feed_forward, model.norm)]
+
+
+def _scanned(model: Any, names: list[str], x: Array) -> Array:
+    """The blocks as one loop. Their variables are stacked only here, so optimizers still see each matrix by itself."""
+    variables, mutable = model.variables, model.scope.mutable
+    blocks = [{kind: tree[name] for kind, tree in variables.items() if name in tree} for name in names]
+    keys = {stream: jax.random.split(model.make_rng(stream), len(names)) for stream in model.scope.rngs}
+    positions, of_positions = model.positions.unbind()
+
+    def step(x: Array, own: Any) -> tuple[Array, Any]:
+        block = Block(*_parts(model), parent=None).bind(own[0], rngs=own[1], mutable=mutable)
+        x = block(x, positions.bind(of_positions, rngs=own[1]))
+        return x, {kind: tree for kind, tree in block.variables.items() if model.is_mutable_collection(kind)}
+
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *blocks)
+    x, written = lax.scan(jax.checkpoint(step, prevent_cse=False) if model.remat else step, x, (stacked, keys))
+    for kind, tree in written.items():
+        for index, name in enumerate(names):
+            model.put_variable(kind, name, jax.tree.map(itemgetter(index), tree))
+    return x
 
 
 def with_attention(model: Any, attention: nn.Module) -> Transformer:
@@ -267,15 +319,15 @@ def with_positions(model: Any, positions: Positions) -> Transformer:
     return _swapped(model, "positions", positions, Positions)
 
 
-def _swapped(model: Any, field: str, part: Any, kind: type) -> Transformer:
+def _swapped(model: Any, name: str, part: Any, kind: type) -> Transformer:
     if not isinstance(model, Transformer):
         raise JbenchError(
-            f"This idea swaps a transformer's {field.replace('_', '-')}, and the track's model is "
+            f"This idea swaps a transformer's {name.replace('_', '-')}, and the track's model is "
             f"{type(model).__name__}. Use --track language, or --data with a text file."
         )
     if not isinstance(part, kind):
         base = "jbench.models.Positions" if kind is Positions else "flax.linen.Module"
         hint = f" Write {part.__name__}(), with the brackets." if isinstance(part, type) else ""
-        raise JbenchError(f"with_{field} takes an instance of {base}, not {part!r}.{hint}")
-    changes: dict[str, Any] = {field: part}
+        raise JbenchError(f"with_{name} takes an instance of {base}, not {part!r}.{hint}")
+    changes: dict[str, Any] = {name: part}
     return model.clone(**changes)

@@ -11,6 +11,7 @@ from jbench.experiment.design import PROTOCOLS, Design
 from jbench.plugins import loading
 from jbench.spec.arm import Arm
 from jbench.spec.idea import AnyTrack, Classic, Idea
+from jbench.spec.track import check_precision
 from jbench.training.optimizers import adam
 
 
@@ -44,10 +45,12 @@ class Experiment:
     strong: bool = False
     strong_idea: bool = False
     require: str | None = None
+    precision: str | None = None
     resources: Resources = field(default_factory=Resources)
 
     def __post_init__(self) -> None:
         self.design()  # A bad number of seeds is refused before anything loads.
+        check_precision(self.precision)
 
     @property
     def is_strong(self) -> bool:
@@ -80,7 +83,7 @@ class Experiment:
         return replace(idea, track=track, candidate=candidate, baseline=baseline, classic=Classic())
 
     def build_track(self, name: str | AnyTrack, options: Mapping[str, Any]) -> AnyTrack:
-        """A track with these options, those of `set`, and the budget. `data` takes its place."""
+        """A track with these options, those of `set`, the budget and the precision. `data` takes its place."""
         options = self._set_for("track") | dict(options)
         if self.data is None and self.reading:
             also = ", or use --set track.metric=NAME" if "metric" in self.reading else ""
@@ -89,6 +92,7 @@ class Experiment:
         if self.data and (self.tracks or self.suite):
             raise JbenchError("--data and --track each name the track. Give one of them.")
         track = self._data_track(self.data, options) if self.data else loading.load_any_track(name, **options)
+        track = replace(track, precision=self.precision) if self.precision else track
         return track.with_budget(self.epochs, self.steps) if self.has_own_budget else track
 
     def _data_track(self, path: str, options: dict[str, Any]) -> AnyTrack:

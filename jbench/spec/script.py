@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from jbench.errors import JbenchError, choose, unknown
 from jbench.spec.arm import Arm
 from jbench.spec.axes import Setting, as_axes
-from jbench.spec.track import SCALES
+from jbench.spec.track import SCALES, check_precision
 
 # What jbench gives to a script that names it.
 GIVEN = ("seed", "budget", "track")
@@ -197,6 +197,7 @@ class ScriptTrack:
         seeds: The number of seeds, unless the command says otherwise. None leaves it to the protocol.
         baseline: The script to beat, for an idea that names none.
         scale: "log" compares geometric means, for errors that span decades. Every score must then be above zero.
+        precision: That of a pure arm's matmuls: "float32" or "tensorfloat32". `--precision` sets it.
 
     Examples:
         >>> import jbench as jb
@@ -214,9 +215,16 @@ class ScriptTrack:
     seeds: int | None = None
     baseline: Script | None = None
     scale: str = "linear"
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         choose("scale", self.scale, SCALES)
+        check_precision(self.precision)
+        if self.precision == "bfloat16":
+            raise JbenchError(
+                f"--precision bfloat16 is for models that jbench trains, and the arms of {self.name} train their own. "
+                "Set the types in their code, as with dtype=jnp.bfloat16. A pure arm takes --precision tensorfloat32."
+            )
         if not (isinstance(self.name, str) and self.name and isinstance(self.metric, str)):
             raise JbenchError('The name and the metric of a ScriptTrack are words: ScriptTrack("cifar").')
         if not isinstance(self.lower_is_better, bool):

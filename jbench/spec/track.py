@@ -12,6 +12,7 @@ from jbench.spec.arm import Arm, Augment
 from jbench.spec.axes import is_number
 
 SCALES = dict.fromkeys(("linear", "log"))
+PRECISIONS = dict.fromkeys(("float32", "tensorfloat32", "bfloat16"))
 MAX_EPOCHS = 100_000
 MAX_STEPS = 1_000_000_000
 
@@ -72,6 +73,11 @@ def rows(examples: Any, index: Any, take: Callable[[Any, Any], Any] = operator.g
     return jax.tree.map(of, examples, is_leaf=is_lookup)
 
 
+def check_precision(precision: Any) -> None:
+    if precision is not None:
+        choose("precision", str(precision), PRECISIONS)
+
+
 @dataclass(frozen=True, eq=False)
 class Track:
     """A task: its data, its model, its loss and its training budget.
@@ -99,6 +105,7 @@ class Track:
         protocol: The protocol of an experiment that names none.
         seeds: The number of seeds of an experiment that names none.
         scale: "log" compares geometric means, for errors that span decades. Every score must then be above zero.
+        precision: "float32", "tensorfloat32" or "bfloat16", which is mixed precision. `--precision` sets it.
 
     Examples:
         >>> import jax, jax.numpy as jnp, jbench as jb
@@ -130,6 +137,7 @@ class Track:
     protocol: str = "studies"
     seeds: int | None = None
     scale: str = "linear"
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         choose("scale", self.scale, SCALES)
@@ -141,6 +149,7 @@ class Track:
                 continue
             if not (is_number(value) and isinstance(value, Integral) and 1 <= int(value) <= most):
                 raise JbenchError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+        check_precision(self.precision)
         if not callable(self.data):
             raise JbenchError("A track's data is a function: data(key) -> Splits(train, validation, test).")
         if not (self.augment is None or callable(self.augment)):

@@ -1,8 +1,8 @@
 """One training run on a seed's data, as pure functions: `start` its weights, then `init`, `advance` and `finish`."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, wraps
+from typing import Any, Concatenate, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,15 @@ from jax import Array, lax
 from jbench.errors import JbenchError
 from jbench.spec.arm import Arm, Recipe
 from jbench.spec.track import Pair, Track, count, rows
-from jbench.training import batches
+from jbench.training import batches, precision
 from jbench.training.batches import Drawn, Stream, at_step, budget_of
 from jbench.training.model import Variables
 from jbench.training.network import Net, initialise
 from jbench.training.optimizers import Optimizer, adam, wants_per_example
-from jbench.training.precision import stated
+from jbench.training.precision import P, T, stated
 from jbench.training.scoring import batch_mean, scorer
 from jbench.training.shapes import check_penalty, check_prediction
+from jbench.xla.attention import unfused
 from jbench.xla.jaxprs import repeats
 
 _SHORT_CURVE = 256
@@ -113,6 +114,7 @@ def objective(
     loss = Loss(*batch_mean(function(prediction, y)), model_state)
     if (term := at_step(recipe.penalty, step)) is None:
         return loss.mean, loss
+    term = unfused()(term)
     penalty = term(net, x, y)
     if penalty is None or jnp.shape(penalty) not in ((), (count(y),)):
         found = None if penalty is None else f"the shape {jnp.shape(penalty)}"
@@ -120,6 +122,17 @@ def objective(
     if check:
         check_penalty(lambda params, y: term(net.with_params(params), x, y), net.params, y)
     return loss.mean + jnp.mean(penalty), loss
+
+
+def _at_its_precision(
+    method: Callable[Concatenate["Training", P], T],
+) -> Callable[Concatenate["Training", P], T]:
+    @wraps(method)
+    def traced(run: "Training", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with precision.at(run.track.precision):
+            return method(run, *args, **kwargs)
+
+    return traced
 
 
 class Training:
@@ -164,7 +177,7 @@ class Training:
         after = jax.eval_shape(self.advance, state, batches.STEP)  # A Python number takes its type in the first step.
         return jax.tree.map(_in_type_of, state, after)
 
-    @stated
+    @_at_its_precision
     def advance(self, state: Progress, steps: int | Array) -> Progress:
         """The state after this many more steps, or at the end of the run. `grad` needs a Python int."""
         if not isinstance(steps, int):
@@ -178,7 +191,7 @@ class Training:
 
         return lax.fori_loop(0, min(steps, self.budget.steps), one_step, state)
 
-    @stated
+    @_at_its_precision
     def finish(self, state: Progress) -> Fit:
         net = self.scored(state.learner)
         score = scorer(self.track, net)
@@ -215,7 +228,8 @@ class Training:
         (value, loss), grads = jax.value_and_grad(at, has_aux=True)(params)
         if wants_per_example(learner.opt_state):
             grads = jax.vmap(lambda one: jax.grad(at, has_aux=True)(params, rows(one, None))[0])(batch)
-        updates, opt_state = self.optimizer.update(grads, learner.opt_state, params, value, lambda w: at(w)[0])
+        with unfused():
+            updates, opt_state = self.optimizer.update(grads, learner.opt_state, params, value, lambda w: at(w)[0])
         return Learner(
             step=learner.step + 1,
             variables={**loss.model_state, "params": optax.apply_updates(params, updates)},

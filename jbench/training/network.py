@@ -1,6 +1,7 @@
 """A model bound to its weights."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -12,6 +13,7 @@ from jbench.errors import JbenchError
 from jbench.training.linen.adapter import FlaxModel, without
 from jbench.training.model import Model, Variables
 from jbench.training.optimizers import widened_to
+from jbench.xla.autocast import in_bfloat16, is_mixed
 
 
 def as_model(model: Any) -> Model:
@@ -104,7 +106,16 @@ class Net:
         return self._model.member(self.variables, self.key, self._train, name)
 
     def _apply(self, *args: Any, **kwargs: Any) -> tuple[Any, Variables]:
-        return self._model.call(self.variables, self.key, self._train, *args, **kwargs)
+        forward = partial(self._model.call, self.variables, self.key, self._train, *args, **kwargs)
+        if not is_mixed():
+            return forward()
+        prediction, written = in_bfloat16(forward)
+        return jax.tree.map(_for_a_loss, prediction), written
+
+
+def _for_a_loss(prediction: Array) -> Array:
+    """A model may have chosen bfloat16 by itself, and a loss is still computed in float32."""
+    return prediction.astype(jnp.float32) if jnp.result_type(prediction) == jnp.bfloat16 else prediction
 
 
 def _state(variables: Variables) -> Variables:

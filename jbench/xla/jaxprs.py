@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Var, jaxprs_in_params
 
-_ELEMENTWISE = {
+ELEMENTWISE = {
     "abs", "add", "add_any", "cos", "div", "erf", "exp", "expm1", "integer_pow", "log", "log1p", "logistic", "max",
     "min", "mul", "neg", "pow", "rsqrt", "sin", "sqrt", "square", "sub", "tanh",
 }  # fmt: skip
@@ -19,6 +19,8 @@ FACTORISATIONS = {
     "cholesky": 1 / 3, "lu": 2 / 3, "qr": 8 / 3, "geqrf": 4 / 3, "householder_product": 4 / 3, "eigh": 9, "svd": 21,
     "eig": 25, "schur": 25,
 }  # fmt: skip
+
+_FUSED_ATTENTION = {"dot_product_attention_fwd_wrapper": 2, "dot_product_attention_bwd_wrapper": 4}
 
 
 def equations(eqns: Iterable[Any]) -> Iterator[Any]:
@@ -98,10 +100,12 @@ def _flops(eqn: Any) -> float:
         kernel = eqn.invars[1].aval
         taps = kernel.size / kernel.shape[params["dimension_numbers"].rhs_spec[0]]
         return 2 * result.size * taps / math.prod(params["lhs_dilation"])
+    if name in _FUSED_ATTENTION:  # As many as the plain matmuls have, so that arms compare.
+        return _FUSED_ATTENTION[name] * 2 * first.size * first.shape[-3]
     if name == "triangular_solve":
         return result.size * first.shape[-1]
     if name in FACTORISATIONS:
         return FACTORISATIONS[name] * first.size * min(first.shape[-2:])
     if name.startswith("reduce_"):
         return first.size
-    return result.size if name in _ELEMENTWISE else 0
+    return result.size if name in ELEMENTWISE else 0

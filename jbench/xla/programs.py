@@ -94,15 +94,19 @@ class Program:
         jax.eval_shape(mapped, *map(with_runs, self.arguments, per_run))
         return found[0]
 
-    def compile(self, chunking: Chunking, per_run: Sequence[bool], hasty: bool = False) -> "Compiled":
+    def compile(
+        self, chunking: Chunking, per_run: Sequence[bool], hasty: bool = False, used_up: tuple[int, ...] = ()
+    ) -> "Compiled":
         """Start compiling for a call's runs. The `per_run` arguments, and all outputs, gain a leading axis.
 
         `hasty` is for programs that mostly draw random numbers: on a CPU it halves their compilation, at no cost.
+        The outputs take over the memory of the arguments at the positions `used_up`.
         """
         code = self.jaxpr if calls_python(self.jaxpr) else self._code
-        key = (code, jax.tree.structure((self.arguments, self.outputs)), chunking, tuple(per_run), hasty)
+        key = (code, jax.tree.structure((self.arguments, self.outputs)), chunking, tuple(per_run), hasty, used_up)
         if key not in _executables:
-            _executables[key] = _compilers.submit(_compile, self._lower(chunking, per_run), _options(chunking, hasty))
+            lowered = self.lower(chunking, per_run, used_up)
+            _executables[key] = _compilers.submit(_compile, lowered, _options(chunking, hasty))
         _executables.move_to_end(key)
         if len(_executables) > _KEPT_EXECUTABLES:
             _executables.popitem(last=False)
@@ -122,7 +126,8 @@ class Program:
     def _evaluate(self, arrays: Any, *arguments: Any) -> Any:
         return self._traced.with_constants(arrays)(*arguments)
 
-    def _lower(self, chunking: Chunking, per_run: Sequence[bool]) -> Any:
+    def lower(self, chunking: Chunking, per_run: Sequence[bool], used_up: tuple[int, ...] = ()) -> Any:
+        """What `compile` compiles. The devices need not exist."""
         mapped = (False, *per_run)
 
         def chunk(*arguments: Any) -> Any:
@@ -141,7 +146,7 @@ class Program:
             specs = tuple(chunking.sharding(each).spec for each in mapped)
             function = jax.shard_map(function, mesh=runs.mesh, in_specs=specs, out_specs=runs.spec, check_vma=False)
         arguments = map(shapes, (self._constant_shapes(), *self.arguments), mapped)
-        return jax.jit(function, out_shardings=runs).lower(*arguments)
+        return jax.jit(function, out_shardings=runs, donate_argnums=[1 + i for i in used_up]).lower(*arguments)
 
 
 @custom_vmap
@@ -193,7 +198,10 @@ class Compiled(NamedTuple):
 
     def memory(self) -> int:
         """The bytes that one call needs on each device, or 0 where the back end does not say."""
-        need = self.executable.result().memory_analysis()
-        if need is None:
-            return 0
-        return need.argument_size_in_bytes + need.output_size_in_bytes + need.temp_size_in_bytes
+        return memory_of(self.executable.result())
+
+
+def memory_of(executable: Any) -> int:
+    if (need := executable.memory_analysis()) is None:
+        return 0
+    return need.argument_size_in_bytes + need.output_size_in_bytes + need.temp_size_in_bytes - need.alias_size_in_bytes
