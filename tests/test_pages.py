@@ -131,3 +131,10 @@ def test_a_screen_names_its_baseline_and_its_score(opened):
     text = tab.inner_text("body")
     assert "On b the test error is compared, and lower is better. The baseline is Adam, with lr tuned." in text
     assert "It is a toy." in text and faults(tab) == {}
+
+
+def test_a_history_has_each_subject_beside_its_verdict(opened):
+    shutil.copy(DATA / "version3/history.json", ".")
+    cli("report", ".")
+    tab = opened(Path("history.html").read_text(encoding="utf-8"))
+    assert "Rename <b>things</b>" in tab.locator("tbody th").first.inner_text() and faults(tab) == {}
