@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import write
+from test_scripts import until
 
 import jbench as jb
 from jbench.execution import waiting
@@ -65,13 +66,6 @@ def order(**fields):
 
 def launcher(executor="slurm"):
     return clusters.launcher_for(executor, None, Path("spare").resolve())
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def lines(name):
@@ -192,12 +186,13 @@ def test_a_job_that_can_never_start_ends_the_experiment_once_the_others_have_fin
 
 
 @pytest.mark.parametrize("queue", ["", "1|CG|None", "1|PD|launch failed requeued held"])
-def test_a_job_that_has_left_the_queue_is_lost_and_cannot_come_back(start, monkeypatch, queue):
+def test_a_job_that_has_left_the_queue_is_lost_and_cannot_come_back(start, monkeypatch, caplog, queue):
     write("queue", queue)
     monkeypatch.setenv("SQUEUE_PARTITION", "hiding")
     outcome = start(launcher("slurm:clusters=other")).result(60)
     assert outcome.kind == "lost" and "wrote no log" in outcome.error and folder_of().stop.exists()
     assert lines("cancelled") == ["--clusters=other 1"] and "--clusters=other" in lines("listed")[0]
+    assert "Job 1 is over" in caplog.text
     assert "--me" not in lines("listed")[0] and "hiding" not in lines("listed")[0]
 
 

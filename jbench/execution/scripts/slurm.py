@@ -126,7 +126,10 @@ class Slurm(Queued):
         """Asks squeue. submitit asks sacct, and waits for ever where there is no accounting."""
         state, reason = self._standing(job, submitted)
         # A job is held if its node failed to launch it, and it can be completing for days on a node that hangs.
-        return state in ("gone", "CG") or "requeued" in reason
+        left = state in ("gone", "CG") or "requeued" in reason
+        if left:
+            self._notices.say("left", f"Job {job.job_id} is over, by squeue. Waiting a moment for its result to show.")
+        return left
 
     def _trouble(self, job: Any, submitted: float) -> str:
         if self._queue.failure:
