@@ -25,9 +25,8 @@ def train(key, lr, budget, normalize):
         num_epochs=2,
         num_minibatches=4,
         normalize_observations=normalize,
-        eval_callback=evaluate,
     )
-    state, returns = ppo.replace(learning_rate=lr).train(key)
+    state, returns = ppo.replace(learning_rate=lr, eval_callback=evaluate).train(key)
     return {"score": returns[1:].mean(), "validation_curve": returns, "actor": state.actor_ts.params}
 
 

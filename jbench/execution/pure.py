@@ -346,7 +346,8 @@ def _scores(run: Run) -> dict[str, Array]:
         curve = jnp.asarray(run.outputs.get(name, ()), jnp.float32)
         if curve.ndim != 1:
             raise JbenchError(f"A run's {name} has one number for each point, and this has the shape {curve.shape}.")
-        kept[name] = curve[::-1][:: -(-len(curve) // _CURVE_POINTS) or 1][::-1]
+        stretch = math.ceil(len(curve) / _CURVE_POINTS) or 1  # A long curve is kept as the means of its stretches.
+        kept[name] = curve[len(curve) % stretch :].reshape(len(curve) // stretch, stretch).mean(axis=1)
     return kept
 
 
