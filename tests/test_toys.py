@@ -34,7 +34,7 @@ def test_the_linear_models_score_as_scikit_learns_do():
 
 
 class Known(Evaluator):
-    track = TINY
+    track, trains_recipes = TINY, True
 
     def evaluate(self, arm, runs):
         raise AssertionError("The warnings train nothing.")
