@@ -1,4 +1,4 @@
-"""The figure in the README, from `jbench run muon --track language --speedup`. It prints that run's summary too."""
+"""The figure in the optimizer tutorial, from `jbench run muon --track language --speedup`. It prints the summary too."""
 
 from common import ROOT
 

@@ -94,7 +94,7 @@ def benchmark(
     """
     ideas = several(idea)
     if any(isinstance(each, Arm) for each in ideas):
-        task = ScriptTrack("the task", lower_is_better is not False, scale=scale or "linear")
+        task = ScriptTrack("the task", True if lower_is_better is None else lower_is_better, scale=scale or "linear")
         ideas = [_as_idea(each, task, track) if isinstance(each, Arm) else each for each in ideas]
     if (lower_is_better, scale) != (None, None) and (track or not all(isinstance(each, Arm) for each in several(idea))):
         raise JbenchError("lower_is_better and scale belong to the track here. Set them there.")

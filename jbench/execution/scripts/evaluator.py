@@ -241,7 +241,7 @@ class ScriptEvaluator(Evaluator):
             checkout.close()
 
     def _load(self, arm: Arm) -> Loaded:
-        if not isinstance(arm, Script):
+        if not (isinstance(arm, Script) and "seed" in arm.given):
             raise JbenchError(
                 f"{self.track.name} is a ScriptTrack, and {arm.name} is no script. "
                 "Make the candidate and the baseline with jbench.script or jbench.command: Idea(..., baseline=...)."
