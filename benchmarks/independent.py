@@ -3,7 +3,7 @@
 usage: python benchmarks/independent.py
 
 No seed depends on another, so one pool of tuned arms gives many experiments: any two arms, on any block of seeds.
-Each arm is Adam with its rate multiplied by a factor from 0.1 to 10. It takes about 400,000 runs, and resumes.
+Each arm is Adam with its rate multiplied by a factor from 0.1 to 10. It takes about 190,000 runs, and resumes.
 """
 
 from dataclasses import dataclass, replace
@@ -23,8 +23,8 @@ from jbench.experiment.protocol import FRESH_SEEDS
 from jbench.reporting.wording import share
 from jbench.stats.rates import rate
 
-ARMS, SEEDS = 16, 576
-WIDER_ARMS, WIDER_SEEDS = 4, 256  # Arms with a further axis take four or five times the runs.
+ARMS, SEEDS = 16, 256
+WIDER_ARMS = 2  # Arms with a further axis take four or five times the runs.
 COUNTS = (8, 16, 32, 64)
 FURTHER = {"a range in one arm": jb.log_range(0.1, 10), "a list in one arm": [0.3, 1.0, 3.0]}
 
@@ -67,8 +67,8 @@ def main() -> None:
         afresh = [evaluator.evaluate(each.arm, runs).validation for each, runs in zip(pool, fresh_runs, strict=True)]
         rows = [row("learning rate in disguise", combinations(tests, 2)), row("one score", combinations(afresh, 2))]
         for place, (case, axis) in enumerate(FURTHER.items(), start=1):
-            wider = [tuned(evaluator, 100 * place + i, WIDER_SEEDS, gain=axis).results.test for i in range(WIDER_ARMS)]
-            rows.append(row(case, product([each[:WIDER_SEEDS] for each in tests], wider)))
+            wider = [tuned(evaluator, 100 * place + i, SEEDS, gain=axis).results.test for i in range(WIDER_ARMS)]
+            rows.append(row(case, product(tests, wider)))
     power = []
     for gain in (0.02, 0.05):
         planted = np.array([(1 - gain) * own - theirs for theirs, own in combinations(tests, 2)])
