@@ -1,4 +1,4 @@
-"""The figure in the optimizer tutorial, from `jbench run muon --track language --speedup`. It prints the summary too."""
+"""The figure in the optimizer tutorial, from `jbench run muon --track language --speedup`."""
 
 from common import ROOT
 

@@ -99,7 +99,7 @@ def scores(surface: Surface, lr: Any, other: Any, optimum: Any, normals: Any, no
     return validation, validation if surface.one_score else loss + noise * normals[2] / 3
 
 
-def of_the_core(surface: Surface, experiments: int) -> tuple[Array, str, str]:
+def of_the_core(surface: Surface, experiments: int) -> tuple[Array, str]:
     """The placebo's scores less the baseline's, as `[experiments, seeds]`, and its runs at 8 seeds."""
 
     def arm(optimum: Any, noise: float) -> Callable[..., Any]:
@@ -127,7 +127,7 @@ def of_the_core(surface: Surface, experiments: int) -> tuple[Array, str, str]:
     lengths = {name: len(axis) if isinstance(axis, list) else axis for name, axis in surface.space.items()}
     search = Search(lengths, shared=surface.baseline_space or surface.space)
     runs = SEEDS[0] * (sum(len(each.points) for each in search.rounds) + surface.one_score)
-    return np.array(list(map(difference, pairs))), str(runs), ""
+    return np.array(list(map(difference, pairs))), str(runs)
 
 
 class MadeUp(Evaluator):
@@ -145,12 +145,11 @@ class MadeUp(Evaluator):
         return Results.without_curves(validation + seed_effect, test + seed_effect)
 
 
-def of_the_engine(surface: Surface, protocol: str, experiments: int) -> tuple[Array, str, str]:
-    """As `of_the_core`, and how often a verdict at 8 seeds warns that the optimum is flat."""
-    spaces = (surface.baseline_space or surface.space, surface.space)
-    baseline, placebo = (Arm(lambda model, **setting: None, as_axes(each)) for each in spaces)
+def of_the_engine(surface: Surface, protocol: str, experiments: int) -> tuple[Array, str]:
+    """As `of_the_core`."""
+    baseline, placebo = arms_of(surface)
     are_alike = surface.baseline_space is None and surface.noisier == 1
-    found, runs, flat = [], [], []
+    found, runs = [], []
     for seed in range(math.ceil(experiments / (3 if are_alike else 2))):
         rng = np.random.default_rng(seed)
         design, optimum = Design(seed=seed, protocol=protocol), rng.uniform(-3, -2, 2)
@@ -163,14 +162,28 @@ def of_the_engine(surface: Surface, protocol: str, experiments: int) -> tuple[Ar
             tests.append((scored_afresh(evaluator, studied) if surface.one_score else studied).results.test)
         found += [difference(np.array(pair)) for pair in combinations(tests, 2)][: 3 if are_alike else 2]
         if len(runs) < COUNTED:
-            counted = [MadeUp(surface, at, rng, side[2]) for at, side in zip(optima[:2], sides, strict=False)]
-            both = [
-                tune(each, side[0], design, SEEDS[0], side[1], "idea")
-                for each, side in zip(counted, sides, strict=False)
-            ]
-            runs.append(counted[1].trained + SEEDS[0] * surface.one_score)
-            flat.append(any(each.tuning.spread > FLAT for each in both))
-    return np.array(found[:experiments]), f"{np.mean(runs):.0f} ({max(runs)})", f"{100 * np.mean(flat):.0f}"
+            counted = MadeUp(surface, optima[1], rng, surface.noisier)
+            tune(counted, placebo, design, SEEDS[0], baseline, "idea")
+            runs.append(counted.trained + SEEDS[0] * surface.one_score)
+    return np.array(found[:experiments]), f"{np.mean(runs):.0f} ({max(runs)})"
+
+
+def arms_of(surface: Surface) -> list[Arm]:
+    spaces = (surface.baseline_space or surface.space, surface.space)
+    return [Arm(lambda model, **setting: None, as_axes(each)) for each in spaces]
+
+
+def called_flat(surface: Surface, protocol: str) -> str:
+    """How often a verdict from 8 seeds warns that the optimum is flat, in percent."""
+    arms, warned = arms_of(surface), 0
+    for seed in range(COUNTED):
+        rng, design = np.random.default_rng(seed), Design(seed=seed, protocol=protocol)
+        both = [
+            tune(MadeUp(surface, rng.uniform(-3.5, -1.5, 2), rng), arm, design, SEEDS[0], opponent, "idea")
+            for arm, opponent in (arms, arms[::-1])
+        ]
+        warned += any(each.tuning.spread > FLAT for each in both)
+    return f"{100 * warned / COUNTED:.0f}"
 
 
 def difference(pair: Array) -> Array:
@@ -181,9 +194,9 @@ def difference(pair: Array) -> Array:
 def measure(name: str, protocol: str, experiments: int) -> list[str]:
     surface = SURFACES[name]
     if protocol == "independent":
-        found, runs, warned = of_the_core(surface, experiments)
+        (found, runs), warned = of_the_core(surface, experiments), ""
     else:
-        found, runs, warned = of_the_engine(surface, protocol, experiments)
+        (found, runs), warned = of_the_engine(surface, protocol, experiments), called_flat(surface, protocol)
 
     def helps(differences: Array) -> float:
         return 100 * np.mean(significant(differences) & (differences.sum(1) < 0))
