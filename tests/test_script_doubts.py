@@ -21,7 +21,7 @@ TRACK, LR = jb.ScriptTrack("toy"), jb.log_range(1e-3, 1e-1)
 def jitter(size):
     """Noise that no seed fixes, and that is the same in every run of the tests."""
     os.environ["DRAWS"] = str(int(os.environ["DRAWS"]) + 1)
-    return random.Random(os.environ["DRAWS"]).gauss(0, size)
+    return size * math.sin(2.4 * int(os.environ["DRAWS"]))
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +80,7 @@ def test_a_named_score_is_the_last_one_and_is_never_misread(output, score):
         ("{'validation': 0.5, 'test': 0.5}", "no result"),
         ('{"validation": tensor(0.5), "test": .5}', "no result"),
         ('{"validation": 0.5, "te', "no result"),
+        ('{"validation": tensor(0.5), "best": {"validation": 0, "test": 0}}', "no result"),
         ("saved {'validation': 1.0, 'test': 2.0}; test: done", "finished"),
     ],
 )
@@ -154,6 +155,11 @@ def test_code_behind_a_shell_and_a_folder_in_the_command_are_watched():
 def test_an_ignored_seed_voids_the_verdict(effect, noise, ignored):
     report = jb.benchmark(pair(lambda new, seed, _, lr: effect * luck(seed) + jitter(noise) - 0.01 * new, lr=LR))
     assert any("ignores its seed" in text for text in report.voiding_warnings) == ignored
+
+
+def test_a_fixed_seed_under_more_jitter_draws_a_warning():
+    report = jb.benchmark(pair(lambda new, seed, _: jitter(5e-4) - 0.01 * new))
+    assert "may ignore its seed" in report.serious_warnings[0] and not report.voiding_warnings
 
 
 @pytest.mark.parametrize("asked", [{"speedup": True}, {"over": {"budget": [1, 4]}}])

@@ -108,7 +108,7 @@ def build(
     of_commits = [Serious(text) if isinstance(text, Voiding) else text for text in of_commits]
     if broken := [commits[position].hash[:SHORT] for position in outcome.failures]:
         does = "does" if len(broken) == 1 else "do"
-        of_commits.append(f"{wording.listed(broken, 5)} {does} not run. The next commit answers for such a one too.")
+        of_commits.append(f"{wording.listed(broken, 5)} {does} not run, so the next verdict covers that change too.")
     return HistoryFindings(
         total=change(outcome.last, outcome.total),
         start=start,

@@ -153,9 +153,7 @@ class Copy:
             path = Path(os.path.realpath(found[0]))
             if not path.is_relative_to(self.root) or any(map(_is_environment, Path(found[0]).parents)):
                 return found[0]
-            own = top / path.relative_to(self.root)
-            is_code = path.suffix in (".py", ".sh")  # Where a revision lacks it, today's must not stand in.
-            return f"{own}{'/' * found[0].endswith('/')}" if is_code or os.path.exists(own) else found[0]
+            return f"{top / path.relative_to(self.root)}{'/' * found[0].endswith('/')}"
 
         return re.sub(rf"""(?<![\w./])(?:{re.escape(self.root)}|/)[^\s:;,'"=]*""", move, text)
 
@@ -174,7 +172,10 @@ def run_in_copy(order: Order, run: Callable[[Order], Outcome]) -> Outcome:
         return Outcome("refused", error=f"Its revision cannot be copied. {error}")
     if outcome.kind == "refused" and os.sep in (order.words or [""])[0]:  # Another revision may have that program.
         return replace(outcome, kind="crashed")
-    return replace(outcome, changed=changed)
+    error = outcome.error.replace(f"{top}{os.sep}", "")
+    if "No such file" in error:
+        error += " A revision has its own files and those that git ignores, and no untracked ones."
+    return replace(outcome, error=error, changed=changed)
 
 
 def _is_environment(path: Path) -> bool:

@@ -6,14 +6,13 @@ import math
 import statistics
 import tempfile
 import threading
-import time
-import uuid
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed, wait
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
+from functools import partial
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
@@ -23,12 +22,14 @@ import numpy as np
 from jbench.errors import JbenchError, Voiding, listed, printable
 from jbench.execution import store
 from jbench.execution.evaluator import ArmFacts, Evaluator, Once, OutOfRuns, Progress, Results, Runs, TaskFacts
-from jbench.execution.scripts import clusters, git, pools, rechecking, unused_inputs, worker
+from jbench.execution.scripts import clusters, git, pools, worker
 from jbench.execution.scripts.copies import Checkout
 from jbench.execution.scripts.describing import Describer
-from jbench.execution.scripts.loaded import Loaded, ScriptRun, Stored
+from jbench.execution.scripts.loaded import Loaded, ScriptRun
 from jbench.execution.scripts.outcomes import SCORES, Outcome
 from jbench.execution.scripts.processes import Cancelled
+from jbench.execution.scripts.rechecking import Rechecker
+from jbench.execution.scripts.unused_inputs import Inquiry
 from jbench.spec.arm import Arm
 from jbench.spec.axes import Range, Setting, is_number
 from jbench.spec.predictions import Probe
@@ -83,7 +84,6 @@ class ScriptEvaluator(Evaluator):
         self.concurrent_arms = min(self.parallel_runs, 32)
         self._ended: BaseException | None = None  # Why no more runs start. Every thread that waits raises it.
         self._loaded: dict[Any, Loaded] = {}
-        self._others: list[ScriptEvaluator] = []
         self._outcomes: dict[str, Outcome] = {}
         self._started: dict[str, Future[None]] = {}
         self._asked: dict[Arm, dict[str, ScriptRun]] = defaultdict(dict)
@@ -92,10 +92,8 @@ class ScriptEvaluator(Evaluator):
         self._done = self._total = 0
         self._checkouts: dict[Any, Checkout] = {}
         self._family = [self]  # The evaluators of this track at all budgets.
-        self._new_era = f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
-        self._eras: dict[Arm, str] = {}  # Where an arm's new runs go, if it is not the new era.
-        self._holds: dict[tuple[Arm, str], bool] = {}
-        self._ignores_seed: dict[Arm, bool] = {}
+        self._rechecker = Rechecker(track.lower_is_better, self.rechecks)
+        self._inquiries: dict[Arm, Inquiry] = {}
         self._changed: set[str] = set()  # The ignored paths that runs in a copy of a revision wrote to.
 
     def evaluate(self, arm: Arm, runs: Runs) -> Results:
@@ -114,8 +112,7 @@ class ScriptEvaluator(Evaluator):
     def attempt(self, arm: Arm, runs: Runs) -> list[tuple[ScriptRun, Outcome]]:
         """How each run ended, in full. Unlike `evaluate`, it goes on whatever fails."""
         planned = [self.plan(arm, setting, seed) for setting, seed in runs]
-        self._reuse(arm, planned)
-        return list(zip(planned, self._finish(self._load(arm), planned), strict=True))
+        return list(zip(planned, self._look_up_or_run(planned), strict=True))
 
     def once(self, arm: Arm, setting: Mapping[str, Any], seed: int, probes: Sequence[Probe] = ()) -> Once:
         self.prepare(arm, probes)
@@ -157,9 +154,8 @@ class ScriptEvaluator(Evaluator):
         assert isinstance(arm, Script)
         return _hash(self._load(arm).name, self.budget, sorted(arm.factors.items()), arm.reseed)
 
-    def sources(self, arm: Arm) -> list[Path]:
-        """The files whose change makes the arm train again."""
-        return self._load(arm).sources.files
+    def sources(self, arm: Arm) -> list[Path] | None:
+        return None if self._load(arm).revision else self._load(arm).sources.files
 
     def at_budget(self, multiple: float) -> "ScriptEvaluator":
         other = ScriptEvaluator(
@@ -173,7 +169,6 @@ class ScriptEvaluator(Evaluator):
         )
         other._loaded, other._checkouts, other._family = self._loaded, self._checkouts, self._family
         self._family.append(other)
-        self._others.append(other)
         return other
 
     def seconds_a_run(self, arm: Arm) -> float | None:
@@ -203,21 +198,7 @@ class ScriptEvaluator(Evaluator):
             Voiding(f"{name} was edited during the experiment, so the runs of {arm.name} do not compare. Run it again.")
             for name in self._load(arm).edited_inputs
         ]
-        if self._seed_is_ignored(arm):
-            warnings.append(
-                Voiding(
-                    f"{arm.name} ignores its seed: {unused_inputs.SEEDS} seeds gave the same result, as nearly as one "
-                    "seed repeats. Copies of one run give a p-value and an interval that mean nothing. "
-                    "Draw all random numbers from the seed."
-                )
-            )
-        if budgets := self._ignored_budgets(arm):
-            warnings.append(
-                Voiding(
-                    f"{arm.name} ignores its budget: it scores the same at {budgets[0]:g} and at {budgets[1]:g} times "
-                    "its training. So a speed-up or a trend means nothing. Scale the number of steps with the budget."
-                )
-            )
+        warnings += self._unused_inputs(arm)
         if changed := {name for each in self._family for name in each._changed}:
             warnings.append(_wrote_to(sorted(changed)))
         ends = [
@@ -230,14 +211,15 @@ class ScriptEvaluator(Evaluator):
 
     def close(self) -> None:
         self._end(Cancelled())
-        for other in self._others:
+        is_first = self is self._family[0]
+        for other in self._family[1:] if is_first else ():
             other.close()
         wait([future for future in list(self._started.values()) if not future.cancel()])
         for loaded in self._called:
             loaded.sources.overlook_own_changes(loaded.script)
         self._called.clear()
         self._release()
-        for checkout in self._checkouts.values() if self is self._family[0] else ():
+        for checkout in self._checkouts.values() if is_first else ():
             checkout.close()
 
     def _load(self, arm: Arm) -> Loaded:
@@ -334,7 +316,7 @@ class ScriptEvaluator(Evaluator):
             eras = loaded.look_up([run for run in runs if run.key not in self._outcomes], self._time_limit)
         for era, stored in eras.items():
             stored = [each for each in stored if each.run.key not in self._outcomes]
-            if not (stored and self._still_holds(arm, era, stored)):
+            if not (stored and self._rechecker.holds(loaded, era, stored, partial(self._finish, loaded))):
                 continue
             with self._lock:
                 for run, outcome, record in stored:
@@ -345,27 +327,10 @@ class ScriptEvaluator(Evaluator):
                     if outcome.kind == "finished":
                         self._working.add(loaded)
 
-    def _still_holds(self, arm: Arm, era: str, stored: Sequence[Stored]) -> bool:
-        if (arm, era) in self._holds:
-            return self._holds[arm, era]
-        loaded = self._load(arm)
-        # A run that was trained again for a newer era serves this one for nothing.
-        at_hand = [each for each in stored if each.outcome.scored and f"{each.run.key}-check1" in self._outcomes]
-        run, outcome, _ = rechecking.telling(at_hand or stored, self.lower_is_better)
-
-        def again(n: int) -> list[Outcome]:
-            return self._finish(loaded, [_twin(run, f"check{i + 1}", kept=False) for i in range(n)])
-
-        found, repeats = rechecking.recheck(outcome, again, loaded.repeats.get((era, run.key)))
-        if repeats:
-            loaded.record_repeats(run, era, repeats)
-        self.rechecks.append(replace(found, arm=arm))
-        holds = found.finding != "changed"
-        if outcome.scored or not holds:  # That a run fails as it did says little of those that did not.
-            self._holds[arm, era] = holds
-            if holds:
-                self._eras.setdefault(arm, era)
-        return holds
+    def _look_up_or_run(self, runs: Sequence[ScriptRun]) -> list[Outcome]:
+        """For runs of one arm, at least one."""
+        self._reuse(runs[0].arm, runs)
+        return self._finish(self._load(runs[0].arm), runs)
 
     def _start(self, loaded: Loaded, run: ScriptRun) -> Future[None]:
         if run.key not in self._started:
@@ -388,7 +353,7 @@ class ScriptEvaluator(Evaluator):
             )
         record = None
         if run.kept and outcome.kind in ("finished", "timed out") and not outcome.changed:
-            record = loaded.record(run, self._eras.get(run.arm, self._new_era), self.budget, named, outcome)
+            record = loaded.record(run, self._rechecker.era_of(run.arm), self.budget, named, outcome)
         with self._lock:
             self._outcomes[run.key] = outcome
             if run.kept:
@@ -437,52 +402,19 @@ class ScriptEvaluator(Evaluator):
             )
         return sentences
 
-    def _best_run(self, arm: Arm) -> ScriptRun | None:
-        """That of the first seed. At a setting that learns nothing, all seeds and budgets may score alike."""
+    def _unused_inputs(self, arm: Arm) -> list[str]:
         scored = [(run, outcome) for run, outcome in self._ended_runs(arm) if outcome.scored]
-        first = [
-            (self.losses(np.array(outcome.scores[0])), run) for run, outcome in scored if run.seed == scored[0][0].seed
-        ]
-        return min(first, key=lambda each: each[0])[1] if first else None
-
-    def _jitter(self, run: ScriptRun) -> float:
-        def again(n: int) -> list[Outcome]:
-            runs = [run, *(_twin(run, f"repeat{i}") for i in range(1, n))]
-            self._reuse(run.arm, runs)
-            return self._finish(self._load(run.arm), runs)
-
-        return rechecking.jitter(again)
-
-    def _seed_is_ignored(self, arm: Arm) -> bool:
-        """Seeds are tuned at settings of their own, so a script that ignores its seed shows only in more runs."""
-        if arm in self._ignores_seed or (best := self._best_run(arm)) is None:
-            return self._ignores_seed.get(arm, False)
-        known = [run.seed for run, outcome in self._ended_runs(arm) if outcome.scored and run.setting == best.setting]
-
-        def on_seeds(n: int) -> list[Outcome]:
-            seeds = list(dict.fromkeys([*known, *(best.seed ^ i for i in range(n))]))[: max(n, len(known))]
-            return [outcome for _, outcome in self.attempt(arm, [(best.setting, seed) for seed in seeds])]
-
-        self._ignores_seed[arm] = unused_inputs.ignores_seed(on_seeds, lambda: self._jitter(best))
-        return self._ignores_seed[arm]
-
-    def _ignored_budgets(self, arm: Arm) -> tuple[float, float] | None:
-        """The smallest and the largest budget at which this script ran, if it scores the same at both."""
-        loaded, by_budget = self._load(arm), defaultdict[float, dict[str, Outcome]](dict)
+        if not scored:
+            return []
+        if arm not in self._inquiries:
+            self._inquiries[arm] = Inquiry(scored, self.lower_is_better, partial(self.plan, arm), self._look_up_or_run)
+        by_budget = defaultdict[float, list[tuple[ScriptRun, Outcome]]](list)
         for each in self._family:
-            for other in [other for other in list(each._asked) if each._load(other) is loaded]:
-                for run, outcome in each._ended_runs(other):
-                    if outcome.scored:
-                        by_budget[each.budget][Describer().describe(run.arguments | {"budget": 1})] = outcome
-        if len(by_budget) < 2 or (best := self._best_run(arm)) is None:
-            return None
-        short, long = by_budget[min(by_budget)], by_budget[max(by_budget)]
-        pairs = [(short[key], long[key]) for key in short if key in long]
-        return (
-            (min(by_budget), max(by_budget))
-            if unused_inputs.ignores_budget(pairs, lambda: self._jitter(best))
-            else None
-        )
+            for other in list(each._asked):
+                if each._load(other) is self._load(arm):
+                    by_budget[each.budget] += [ended for ended in each._ended_runs(other) if ended[1].scored]
+        by_budget_with_scores = {budget: ended for budget, ended in by_budget.items() if ended}
+        return [*self._inquiries[arm].of_seed, *self._inquiries[arm].of_budget(by_budget_with_scores)]
 
 
 # Where a cluster's own files go. The name has the form that `jbench cache --clear` deletes.
@@ -498,11 +430,6 @@ def _call_here(loaded: Loaded, run: ScriptRun) -> Outcome:
             return Outcome("refused", error=f"Cannot write to {error.filename}: {error.strerror}.")
         with log, redirect_stdout(log), redirect_stderr(log):
             return worker.call(loaded.script.build, run.arguments)
-
-
-def _twin(run: ScriptRun, tag: str, kept: bool = True) -> ScriptRun:
-    """The same run once more."""
-    return replace(run, key=f"{run.key}-{tag}", log=run.log.with_stem(f"{run.log.stem}-{tag}"), kept=kept)
 
 
 def _wrote_to(names: Sequence[str]) -> Voiding:

@@ -42,6 +42,10 @@ class ScriptRun:
     log: Path
     kept: bool = True
 
+    def twin(self, tag: str, kept: bool = True) -> "ScriptRun":
+        """The same run once more."""
+        return replace(self, key=f"{self.key}-{tag}", log=self.log.with_stem(f"{self.log.stem}-{tag}"), kept=kept)
+
 
 class Stored(NamedTuple):
     """A stored run, with how it would end today."""

@@ -37,10 +37,12 @@ def _from_json(output: str) -> Outcome:
     if re.fullmatch(_NUMBER, output.strip(), re.I):
         return returned(float(output))
     output = _AS_C_PRINTS.sub("NaN", output)
-    value, end = _last_object(output)
+    value, start, end = _last_object(output)
     if value is None:
         way_out = 'Name its score with --score, or end it with print(json.dumps({"validation": ..., "test": ...}))'
         return Outcome("no result", error=f"It printed no JSON object to stdout. {way_out}. {_names_in(output)}")
+    if re.search(r"""["']\s*:\s*$""", output[max(start - 80, 0) : start]):
+        return Outcome("no result", error="Its last result is not valid JSON, though a part of it is. Use json.dumps.")
     outcome = returned(value)
     if outcome.kind != "finished":
         return replace(outcome, error=f"{outcome.error} To take another, name it with --score.")
@@ -73,16 +75,16 @@ def _names_in(output: str) -> str:
     return f"The names that it printed: {listed(dict.fromkeys(reversed(names)), 20)}."
 
 
-def _last_object(text: str) -> tuple[Any, int]:
-    """The outermost JSON object that ends last, and its end. It may span lines, and stand among other text."""
-    decoder, last, last_end = json.JSONDecoder(), None, 0
+def _last_object(text: str) -> tuple[Any, int, int]:
+    """The outermost JSON object that ends last, with its start and its end. It may span lines, among other text."""
+    decoder, last = json.JSONDecoder(), (None, 0, 0)
     for start in reversed([match.start() for match in re.finditer(r'\{\s*"', text)]):
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
             continue
-        if end > last_end:
-            last, last_end = value, end
+        if end > last[2]:
+            last = value, start, end
         elif text[start - 1 : start] == "\n":
             break
-    return last, last_end
+    return last

@@ -1,15 +1,18 @@
 """Whether stored runs still hold, from training one of them again. No list of watched files is complete."""
 
-import statistics
+import time
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import stdtrit
 
 from jbench.execution.evaluator import Recheck
-from jbench.execution.scripts.loaded import Stored
+from jbench.execution.scripts.loaded import Loaded, ScriptRun, Stored
 from jbench.execution.scripts.outcomes import Outcome
+from jbench.spec.arm import Arm
 
 REPEATS = 4  # The runs that measure how far a script is from repeating itself.
 _ROUNDING = 1e-5  # A share of the score.
@@ -17,10 +20,52 @@ _FALSE_ALARMS = 0.05
 
 # That many new runs of one setting and seed. The first ones are the same at every call.
 Again = Callable[[int], list[Outcome]]
+Finish = Callable[[Sequence[ScriptRun]], list[Outcome]]
 Scores = list[list[float]]
 
 
-def telling(stored: Sequence[Stored], lower_is_better: bool) -> Stored:
+class Rechecker:
+    """Knows which eras of stored runs hold for each arm of one evaluator.
+
+    Args:
+        lower_is_better: The score's direction.
+        findings: Gets what each check found.
+    """
+
+    def __init__(self, lower_is_better: bool, findings: list[Recheck]) -> None:
+        self._lower_is_better, self._findings = lower_is_better, findings
+        self._new_era = f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
+        self._holds: dict[Arm, dict[str, bool]] = defaultdict(dict)
+        self._trained_again: set[str] = set()
+
+    def era_of(self, arm: Arm) -> str:
+        """The era that the arm's new runs belong to."""
+        return next((era for era, holds in list(self._holds[arm].items()) if holds), self._new_era)
+
+    def holds(self, loaded: Loaded, era: str, stored: Sequence[Stored], finish: Finish) -> bool:
+        """Whether these stored runs, of one arm and one era, may be reused."""
+        arm = stored[0].run.arm
+        if era in self._holds[arm]:
+            return self._holds[arm][era]
+        # A run that was trained again for a newer era serves this one for nothing.
+        at_hand = [each for each in stored if each.outcome.scored and each.run.key in self._trained_again]
+        run, outcome, _ = _telling(at_hand or stored, self._lower_is_better)
+        self._trained_again.add(run.key)
+
+        def again(n: int) -> list[Outcome]:
+            return finish([run.twin(f"check{i + 1}", kept=False) for i in range(n)])
+
+        found, repeats = _recheck(outcome, again, loaded.repeats.get((era, run.key)))
+        if repeats:
+            loaded.record_repeats(run, era, repeats)
+        self._findings.append(replace(found, arm=arm))
+        holds = found.finding != "changed"
+        if outcome.scored or not holds:  # That a run fails as it did says little of those that did not.
+            self._holds[arm][era] = holds
+        return holds
+
+
+def _telling(stored: Sequence[Stored], lower_is_better: bool) -> Stored:
     """The run to train again: the median seed at the best setting, since the verdict rests on such runs."""
     by_setting = defaultdict(list)
     for each in sorted((each for each in stored if each.outcome.scored), key=lambda each: each.outcome.scores):
@@ -29,7 +74,7 @@ def telling(stored: Sequence[Stored], lower_is_better: bool) -> Stored:
     return (min if lower_is_better else max)(medians, key=lambda each: each.outcome.scores, default=stored[0])
 
 
-def recheck(stored: Outcome, again: Again, earlier: Scores | None) -> tuple[Recheck, Scores | None]:
+def _recheck(stored: Outcome, again: Again, earlier: Scores | None) -> tuple[Recheck, Scores | None]:
     """Hold a stored run against new ones.
 
     Args:
@@ -56,15 +101,6 @@ def recheck(stored: Outcome, again: Again, earlier: Scores | None) -> tuple[Rech
     if found := _within_noise(stored, repeats):
         return found, [stored.scores, *repeats]
     return Recheck("changed"), None
-
-
-def jitter(again: Again) -> float:
-    """The standard deviation of the test score between runs of one setting and seed."""
-    first, second = again(2)
-    if first.is_like(second):
-        return 0.0
-    scores = [each.scores[1] for each in again(REPEATS) if each.scored]
-    return statistics.stdev(scores) if scores[1:] else 0.0
 
 
 def _within_noise(outcome: Outcome, repeats: Scores) -> Recheck | None:

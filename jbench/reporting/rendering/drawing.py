@@ -167,7 +167,8 @@ def _legend(figure: Figure) -> int:
     """One legend for all panels. Returns its rows."""
     if not (handles := _legend_handles(figure.axes)):
         return 0
-    columns = int(np.clip(50 // (max(map(len, handles)) + 6), 1, 4))
+    widths = figure.get_figwidth() / COLUMN
+    columns = int(np.clip(50 * widths // (max(map(len, handles)) + 6), 1, 4 * widths))
     legend = figure.legend(
         handles.values(),
         ["x"] * len(handles),

@@ -8,6 +8,7 @@ from jbench.reporting import wording
 from jbench.reporting.history import SHORT, Change, HistoryFindings
 from jbench.reporting.rendering import terminal
 from jbench.reporting.rendering.text import printable
+from jbench.stats.verdicts import LOOKS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -119,9 +120,11 @@ def _total(history: HistoryFindings) -> str:
 
 def _reading(history: HistoryFindings) -> str:
     tuned = f"Each commit had {wording.listed(history.tuned)} tuned anew." if history.tuned else "Nothing was tuned."
+    coarse = any(each.alpha == LOOKS[8] and each.seeds == 8 for each in (history.total, *history.commits))
+    floor = ", and cannot fall below 0.049 on 8 seeds" if coarse else ""
     return (
         f"A change {'below' if history.lower_is_better else 'above'} zero is a gain. Each p is corrected for all "
-        f"commits and looks. An inconclusive commit may still hold a small gain, which the total counts. {tuned}"
+        f"commits and looks{floor}. An inconclusive commit may still hold a small gain, which the total counts. {tuned}"
     )
 
 
