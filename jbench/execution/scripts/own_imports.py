@@ -10,7 +10,7 @@ import glob
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import module_from_spec
+from importlib.util import module_from_spec, spec_from_file_location
 from typing import Any
 
 CHECKOUT, COPY = os.environ["JBENCH_CHECKOUT"], os.environ["JBENCH_COPY"]
@@ -40,17 +40,18 @@ class OwnCode:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         finders = [each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
-        if spec is None or not spec.has_location or not spec.origin:
+        if spec is None:
+            return None
+        inside = list(spec.submodule_search_locations or ())
+        if not (spec.has_location and spec.origin):
+            if any(map(in_copy, inside)):  # A package without __init__.py.
+                spec.submodule_search_locations = [in_copy(each) or each for each in inside]
             return spec
-        folder = os.path.dirname(spec.origin)
-        if spec.submodule_search_locations is not None:
-            folder = os.path.dirname(folder)
-        moved = in_copy(spec.origin)
+        moved, folder = in_copy(spec.origin), os.path.dirname(inside[0] if inside else spec.origin)
         if moved is not None:
-            own = PathFinder.find_spec(name, [in_copy(folder) or COPY])
-            if own is None:
+            if not os.path.exists(moved):
                 raise ModuleNotFoundError(f"No module named {name!r} in this revision", name=name)
-            return own
+            return spec_from_file_location(name, moved)
         if path is None and folder.endswith("-packages"):
             own = PathFinder.find_spec(name, [os.path.join(COPY, "src"), COPY])
             if own and own.has_location and installed_from_checkout(folder, name):
