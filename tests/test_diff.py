@@ -188,6 +188,7 @@ def test_the_seed_may_go_into_a_variable_and_higher_may_be_better():
         (["main", "HEAD", *COMMAND], "main and HEAD have the same files"),
         (["main", *COMMAND[:-1]], "takes no seed"),
         (["main", "python", "train.py"], "Put -- before"),
+        (["main", "--score", *COMMAND[2:]], "requires an argument"),
         (["main", "--"], "Give the command"),
         (COMMAND, "Name one revision or two"),
         (["main", "--require", "no-harm", *COMMAND], "--margin"),

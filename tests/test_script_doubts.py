@@ -99,6 +99,14 @@ def test_one_score_serves_as_both():
             assert evaluator.has_one_score(arm) == expected
 
 
+def test_one_number_under_both_names_is_named():
+    copied, single = (
+        jb.script(f, x=[1, 2]) for f in (lambda seed, x: {"validation": seed, "test": seed}, lambda seed, x: seed)
+    )
+    warnings = jb.benchmark(jb.Idea(TRACK, copied, baseline=single)).warnings
+    assert sum("both its validation and its test score" in text for text in warnings) == 1
+
+
 def test_a_keyword_that_the_command_holds_stays_an_axis():
     arm = jb.command("train {seed} {score}", score=["a", "b"], select_by=None)
     assert arm.tuned == ["score"] and arm.build.score is None

@@ -8,7 +8,6 @@ from typer import Option
 
 from jbench.cli import flags
 from jbench.cli.shell import Command, option
-from jbench.errors import JbenchError
 
 if TYPE_CHECKING:
     from jbench.conducting import Filing
@@ -23,7 +22,9 @@ class WithCommand(Command):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args:
-            args = [*args[: args.index("--") + 1], _DASHES, *args[args.index("--") + 1 :]]
+            at = args.index("--")
+            self.make_parser(ctx).parse_args(args[:at])  # A flag that lacks its value must not take the dashes.
+            args = [*args[: at + 1], _DASHES, *args[at + 1 :]]
         elif args and "--help" not in args:
             ctx.fail(f"Put -- before the command, as in: jbench {self.name} ... -- python train.py --seed {{seed}}")
         return super().parse_args(ctx, args)
@@ -31,8 +32,6 @@ class WithCommand(Command):
 
 def split(arguments: list[str]) -> tuple[list[str], list[str]]:
     """The revisions and the command."""
-    if _DASHES not in arguments:
-        raise JbenchError("The flag before -- lacks its value.")
     at = arguments.index(_DASHES)
     return arguments[:at], arguments[at + 1 :]
 

@@ -199,6 +199,8 @@ class ScriptEvaluator(Evaluator):
             for name in self._load(arm).edited_inputs
         ]
         warnings += self._unused_inputs(arm)
+        if arm.tuned and self.has_one_score(arm) and not any(each.gave_one_score for _, each in self._ended_runs(arm)):
+            warnings.append(f"{arm.name} gives one number as both its validation and its test score: it has one score.")
         if changed := {name for each in self._family for name in each._changed}:
             warnings.append(_wrote_to(sorted(changed)))
         ends = [

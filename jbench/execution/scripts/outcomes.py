@@ -63,6 +63,7 @@ class Outcome:
     error: str = ""
     seconds: float = 0.0
     changed: list[str] = field(default_factory=list)
+    gave_one_score: bool = False
 
     @property
     def scored(self) -> bool:
@@ -93,7 +94,9 @@ def returned(value: Any) -> Outcome:
     """The outcome of a run that ended by giving this value. One score serves as both."""
     if not isinstance(value, Mapping):
         try:
-            return Outcome("finished", dict.fromkeys(SCORES, _number("" if value is None else value)))
+            return Outcome(
+                "finished", dict.fromkeys(SCORES, _number("" if value is None else value)), gave_one_score=True
+            )
         except (TypeError, ValueError, RuntimeError, OverflowError):
             return Outcome("no result", error=f"It gave {value!r:.80}, and not a number or a dict such as {_EXAMPLE}.")
     result: dict[str, Any] = {}
@@ -116,7 +119,7 @@ def returned(value: Any) -> Outcome:
             result[name] = [_number(point) for point in value[name]]
         except (TypeError, ValueError, RuntimeError, OverflowError):
             return Outcome("no result", error=f'Its "{name}" is not a list of at most {MAX_POINTS:,} numbers.')
-    return Outcome("finished", result)
+    return Outcome("finished", result, gave_one_score=has_one_score)
 
 
 def exited(status: int, log: str) -> Outcome:

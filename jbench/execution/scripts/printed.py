@@ -30,7 +30,7 @@ def result_in(output: str, score: str | None = None, select_by: str | None = Non
         found[role] = _value(text)
         if found[role] is None:
             return Outcome("no result", error=f"The last {name} that it printed is no number: {text!r:.80}")
-    return returned(found)
+    return returned(found if select_by else found["test"])
 
 
 def _from_json(output: str) -> Outcome:
