@@ -9,11 +9,14 @@ import pytest
 from support import write
 
 import jbench as jb
+from jbench.conducting import conduct
 from jbench.execution.scripts.evaluator import ScriptEvaluator
 from jbench.execution.scripts.outcomes import returned
 from jbench.execution.scripts.printed import result_in
 from jbench.execution.scripts.sources import Sources
 from jbench.execution.store import ResultStore
+from jbench.plugins.experiments import Experiment
+from jbench.stats.no_harm import loss_of
 
 TRACK, LR = jb.ScriptTrack("toy"), jb.log_range(1e-3, 1e-1)
 
@@ -194,6 +197,17 @@ def test_a_verdict_that_rests_on_crashes_is_void(crashes, true_gain, void):
     report = jb.benchmark(pair(loss, lr=LR), seeds=16)
     assert report.practical_verdict == "helps"
     assert any("rests on the crashes of old" in text for text in report.voiding_warnings) == void
+
+
+@pytest.mark.parametrize(
+    ("loss", "margin", "seeds", "status"),
+    [(0.01, 1.4, 16, "ruled out"), (0.05, 1, 8, "exceeded"), (-0.05, 0.01, 8, "ruled out")],
+)
+def test_no_harm_adds_seeds_until_the_loss_is_settled_though_a_smaller_one_is_significant(loss, margin, seeds, status):
+    idea = pair(lambda is_idea, seed, _: luck(is_idea, seed) + loss * is_idea)
+    report, _ = conduct(Experiment(ideas=[idea], seeds="auto", margin=margin, require="no-harm"))
+    comparison = report.findings.rows[0].result.comparison
+    assert (comparison.n_pairs, loss_of(margin, comparison)) == (seeds, status) and comparison.p_value < 0.008
 
 
 def test_an_arm_that_trains_longer_is_named():

@@ -172,10 +172,10 @@ def run_in_copy(order: Order, run: Callable[[Order], Outcome]) -> Outcome:
         return Outcome("refused", error=f"Its revision cannot be copied. {error}")
     if outcome.kind == "refused" and os.sep in (order.words or [""])[0]:  # Another revision may have that program.
         return replace(outcome, kind="crashed")
-    error = outcome.error.replace(f"{top}{os.sep}", "")
-    if outcome.kind == "crashed" and "No such file" in error:
-        error += " A revision has its own files and those that git ignores, and no untracked ones."
-    return replace(outcome, error=error, changed=changed)
+    said = outcome.error.replace(f"{top}{os.sep}", "")
+    if outcome.kind == "crashed" and "No such file" in said:
+        said += " A revision has its own files and those that git ignores, and no untracked ones."
+    return replace(outcome, error=said, changed=changed)
 
 
 def _is_environment(path: Path) -> bool:

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from jbench.errors import JbenchError, Voiding, listed, printable
+from jbench.errors import JbenchError, Serious, Voiding, listed, printable
 from jbench.execution import store
 from jbench.execution.evaluator import ArmFacts, Evaluator, Once, OutOfRuns, Progress, Results, Runs, TaskFacts
 from jbench.execution.scripts import clusters, git, pools, worker
@@ -194,10 +194,13 @@ class ScriptEvaluator(Evaluator):
         )
 
     def arm_facts(self, arm: Arm, setting: Mapping[str, Any]) -> ArmFacts:
-        warnings: list[str] = [
-            Voiding(f"{name} was edited during the experiment, so the runs of {arm.name} do not compare. Run it again.")
-            for name in self._load(arm).edited_inputs
-        ]
+        loaded, warnings = self._load(arm), list[str]()
+        for name in loaded.edited_inputs:
+            # A folder may also be where only some runs write, such as the best so far.
+            weight = Serious if (loaded.sources.home / name).is_dir() else Voiding
+            warnings.append(
+                weight(f"{name} was edited during the experiment, so the runs of {arm.name} may not compare.")
+            )
         warnings += self._unused_inputs(arm)
         if arm.tuned and self.has_one_score(arm) and not any(each.gave_one_score for _, each in self._ended_runs(arm)):
             warnings.append(f"{arm.name} gives one number as both its validation and its test score: it has one score.")
