@@ -74,7 +74,9 @@ def test_one_score_is_that_of_a_fresh_seed_which_both_arms_share():
     np.testing.assert_allclose(report.bench_report["idea"]["per_seed_validation"], own_seeds, atol=0.01)
     np.testing.assert_allclose(report.scores("idea"), report.scores("baseline"), atol=0.01)
     assert not np.allclose(report.scores("idea"), own_seeds, atol=0.1) and "no held-out data" in report.limitations
-    assert jb.benchmark(jb.pure(lambda key: 2 * fixed(key)), baseline=fixed).scores("baseline") == own_seeds
+    twice = jb.pure(lambda key: {"validation": 2 * fixed(key), "test": 2 * fixed(key)})
+    assert jb.benchmark(twice, baseline=fixed).scores("baseline") == own_seeds
+    assert jb.benchmark(twice, baseline=twice).bench_report["one_score"]
 
 
 def by_key(key):

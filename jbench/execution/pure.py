@@ -234,6 +234,7 @@ class PureEvaluator(BatchedEvaluator[TracedFunction]):
     ) -> None:
         super().__init__(track.lower_is_better, resources.plan, resources.store(), progress, resources.checkpoint)
         self.track, self.budget, self._resources, self._usual = track, budget, resources, usual or self
+        self._scores_are_equal: dict[Any, bool] = {}
 
     def prepare(self, arm: Arm, probes: Sequence[Probe] = ()) -> None:
         if along := [probe.name for probe in probes if probe.along]:
@@ -259,7 +260,8 @@ class PureEvaluator(BatchedEvaluator[TracedFunction]):
         return hashlib.sha256(repr((super().fingerprint(arm, probes), disguise)).encode()).hexdigest()
 
     def has_one_score(self, arm: Arm) -> bool:
-        return self.traced(arm, arm.middle()).has_one_score
+        """Also where its two scores have been the same number in every run."""
+        return self.traced(arm, arm.middle()).has_one_score or self._scores_are_equal.get(arm.build, False)
 
     def at_budget(self, multiple: float) -> "PureEvaluator":
         if not (is_number(multiple) and 0 < multiple < math.inf):
@@ -313,6 +315,10 @@ class PureEvaluator(BatchedEvaluator[TracedFunction]):
 
     def _job(self, traced: TracedFunction, kind: str, probes: tuple[Probe, ...]) -> FunctionJob:
         return FunctionJob(traced, kind, probes)
+
+    def _keep_scores(self, traced: TracedFunction, seed: int, outputs: dict[str, Any]) -> None:
+        are_equal = np.array_equal(outputs["validation"], outputs["test"], equal_nan=True)
+        self._scores_are_equal[traced.arm.build] = are_equal and self._scores_are_equal.get(traced.arm.build, True)
 
     def _identity(self, arm: Arm) -> Hashable:
         return arm.build, _pure(arm).batched
