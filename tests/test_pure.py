@@ -139,6 +139,20 @@ def test_a_flat_optimum_sends_a_shared_pilot_to_the_independent_protocol(protoco
         assert any("--protocol independent" in each for each in report.warnings) == is_flat
 
 
+@pytest.mark.parametrize("protocol", ["lean", "studies", "independent"])
+def test_divergence_by_chance_warns_of_a_pilot_and_a_cliff_does_not(protocol):
+    steady = script("steady", 0.5)
+
+    def failing(fails):
+        return jb.script(
+            lambda seed, lr: dict.fromkeys(steady(seed, lr), math.nan) if fails(lr) else steady(seed, lr), lr=LR
+        )
+
+    for fails, warns in ((lambda lr: hash(lr) % 7 < 2, protocol != "independent"), (lambda lr: lr > 4e-3, False)):
+        report = jb.benchmark(failing(fails), baseline=steady, protocol=protocol, cache=False)
+        assert any("by chance" in each for each in report.warnings) == warns
+
+
 def test_an_arm_that_scatters_more_and_an_optimum_outside_the_range_are_named():
     def warnings(idea):
         return " ".join(jb.benchmark(idea, 16, baseline=script("b", 0.01), protocol="independent").warnings)

@@ -1,7 +1,7 @@
-"""Where a protocol is known to mislead: at a flat optimum, with a noisier arm, and at a ceiling."""
+"""Where a protocol is known to mislead: at a flat optimum, among chance failures, with a noisier arm, at a ceiling."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from jbench.errors import Serious
 from jbench.experiment.outcomes import Outcome
+from jbench.experiment.protocol import shared_ranges
+from jbench.experiment.studied import Studied
 
 # From this spread of good values on, in decades, a shared pilot passes too many placebos: see docs/calibration.md.
 FLAT = 0.4
+_FAILING = 0.1
 _MORE_SCATTER = 1.4
 _STANDARD_ERRORS = 3  # About one pair of equal arms in a hundred is then taken for unequal.
 
@@ -24,11 +27,10 @@ def warnings(outcome: Outcome) -> Iterator[str]:
             "Both arms sit at the ceiling: most seeds reach the very same best score, so the task cannot tell them "
             "apart, however many seeds there are. Make it harder or shorter, or score the mean of the learning curve."
         )
-    elif any(studied.tuning.spread > FLAT for studied in arms.values()):
+    elif outcome.entry.design.tuner.pilot_seeds and (cause := _against_a_pilot(arms.values())):
         weight = Serious if verdict in ("helps", "harms") else str
         yield weight(
-            f"The optimum is flat, where the {outcome.entry.protocol} protocol calls more than 5% of placebos "
-            "significant. Confirm a verdict with --protocol independent."
+            f"{cause}, where {outcome.entry.protocol} passes too many placebos. Confirm with --protocol independent."
         )
     theirs, own = (studied.last_line for studied in arms.values())
     if theirs is None or own is None or arms["idea"].seed_offset:
@@ -40,6 +42,25 @@ def warnings(outcome: Outcome) -> Iterator[str]:
             f"The {noisier}'s trials scatter {max(ratio, 1 / ratio):.1f} times as much as the other arm's. A noisier "
             "arm wins the best of several trials even where its runs are no better on average."
         )
+
+
+def _against_a_pilot(arms: Collection[Studied]) -> str | None:
+    """What gives a pilot a large error, which all seeds then share."""
+    if any(map(_diverges_by_chance, arms)):
+        return "Runs diverge by chance"
+    return "The optimum is flat" if any(studied.tuning.spread > FLAT for studied in arms) else None
+
+
+def _diverges_by_chance(studied: Studied) -> bool:
+    """Whether many runs diverge in the midst of rates that work, and not only beyond them."""
+    if not (names := shared_ranges(studied.arm, studied.arm)):
+        return False
+    rates = np.array([run.setting[names[0]] for run in studied.every_run])
+    finished = np.isfinite([run.validation for run in studied.every_run])
+    if not finished.any():
+        return False
+    low, high = np.quantile(rates[finished], [0.1, 0.9], method="nearest")
+    return bool(np.mean(~finished[(low <= rates) & (rates <= high)]) >= _FAILING)
 
 
 def scatter_ratio(own: NDArray[Any], theirs: NDArray[Any]) -> float | None:
