@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from jbench.training.model import Model
     from jbench.training.network import Net
     from jbench.training.optimizers import adam, averaged
+    from jbench.training.schedules import on_schedule
     from jbench.training.trainer import Trainer
 
 __version__ = "0.1.0"
@@ -42,7 +43,7 @@ __all__ = [
     "Probe", "Pure", "Recipe", "Report", "Run", "Scores", "Script", "ScriptTrack", "Splits", "Track", "Trainer",
     "above", "adam", "adamw", "arm", "averaged", "below", "benchmark", "choose", "command", "compare",
     "compare_unpaired", "core", "data_track", "fit", "load_idea", "load_track", "log_range", "losses", "models", "near",
-    "permutation_test", "probe", "probes", "pure", "script", "static", "sweep", "text_track", "trainer",
+    "on_schedule", "permutation_test", "probe", "probes", "pure", "script", "static", "sweep", "text_track", "trainer",
 ]  # fmt: skip
 
 

@@ -27,7 +27,7 @@ def benchmark(
     scale: str | None = None,
     track: AnyTrack | str | Sequence[AnyTrack | str] | None = None,
     suite: str | Path | None = None,
-    over: Mapping[str, Sequence[Any]] | None = None,
+    over: Mapping[Any, Sequence[Any]] | None = None,
     speedup: bool = False,
     strong: bool = False,
     strong_idea: bool = False,
@@ -62,7 +62,8 @@ def benchmark(
         track: One or several tracks, in place of each idea's own.
         suite: A built-in set of tracks, or a folder of track files.
         over: The conditions to repeat the experiment in. It maps "budget" (multiples of the track's),
-            "track.OPTION" or an axis that all arms have to a list of values.
+            "track.OPTION" or an axis that all arms have to a list of values. Names that move together share a
+            key, as in `{("track.width", "track.depth"): [(64, 2), (128, 4)]}`.
         speedup: Also find how much training the baseline needs to match the idea.
         strong: Search the baseline's schedule, momentum and weight decay too, and train it past early training.
         strong_idea: As `strong`, and give the idea the same search.

@@ -41,6 +41,7 @@ def check(
 
 def _text(checked: "Checked") -> str:
     from jbench.cli.forecast import duration
+    from jbench.reporting import throughput
 
     lines = [
         f"{terminal.coloured(each.status)}  {each.name:10} "
@@ -48,6 +49,9 @@ def _text(checked: "Checked") -> str:
         for each in checked.checks
     ]
     if cost := checked.estimate:
+        if cost.runs_per_second and cost.peak_memory_bytes:
+            rates = throughput.rates(cost.runs_per_second, cost.flops_per_second)
+            lines.append(f"The candidate trains at {rates}; {throughput.memory(cost.peak_memory_bytes)}.")
         compiling = f"{cost.compilations} compilations, " if cost.compilations else ""
         lines.append(
             f"An experiment with {cost.seeds} seeds takes {compiling}about {cost.runs:,} runs "

@@ -19,7 +19,11 @@ def run(
     track: Annotated[list[str] | None, option("In place of each idea's own. Repeatable.", "NAME|FILE")] = None,
     suite: Annotated[str | None, option("A set of tracks: tables, real, or a folder of track files.", "NAME")] = None,
     over: Annotated[
-        list[str] | None, option("Repeat at each value of budget, track.OPTION or an axis. Repeatable.", "NAME=V,V")
+        list[str] | None,
+        option(
+            "Repeat at each value of budget, track.OPTION or an axis. A,B=1:2,3:4 moves two together. Repeatable.",
+            "NAME=V,V",
+        ),
     ] = None,
     speedup: Annotated[bool, Option("--speedup", help="Find how much training the idea saves.")] = False,
     strong: flags.Strong = False,

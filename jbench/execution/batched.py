@@ -4,6 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from numbers import Integral
 from typing import Any, Generic, TypeVar
@@ -55,6 +56,7 @@ class BatchedEvaluator(Evaluator, Generic[T]):
         self._anticipated: set[AnyJob] = set()
         self._stored: dict[str, dict[bytes, bytes]] = {}
         self._seconds: dict[Traceable, float] = {}
+        self._widths: dict[Traceable, int] = {}
 
     @abstractmethod
     def _trace(self, arm: Arm, floats: Setting, statics: Setting) -> T:
@@ -101,6 +103,20 @@ class BatchedEvaluator(Evaluator, Generic[T]):
         known = self._dispatcher.seconds_a_run | self._seconds
         return next((seconds for traced, seconds in known.items() if traced.arm.build is arm.build), None)
 
+    def width(self, arm: Arm, setting: Mapping[str, Any]) -> int | None:
+        traced = self.traced(arm, setting)
+        return None if self._dispatcher.fixed_chunk(traced) else self._widths.get(traced)
+
+    def seconds_at(self, arm: Arm, run: tuple[Mapping[str, Any], int], width: int) -> float:
+        setting, seed = run
+        job = self.job(self.traced(arm, setting), "scores")
+        records = np.zeros(width, record_type(job))
+        records["run"]["seed"], records["run"]["floats"] = seed, list(arm.split(setting)[0].values())
+        plan = replace(self.plan, chunk=-(-width // len(self.plan.devices)))
+        unsaved = Hooks(lambda _: None, lambda done: self.progress("timing", done, width), lambda _: None)
+        Dispatcher(plan, self._dispatcher.checkpoint).compute(job, records, np.arange(width), unsaved)
+        return float(np.median(records["seconds"]))
+
     def traced(self, arm: Arm, setting: Mapping[str, Any]) -> T:
         """The arm's programs at this setting's static values, which are traced the first time."""
         floats, statics = arm.split(setting)
@@ -110,6 +126,8 @@ class BatchedEvaluator(Evaluator, Generic[T]):
         return self._arms[key]
 
     def chunk(self, traced: T) -> int:
+        if traced in self._widths and not self._dispatcher.fixed_chunk(traced):  # Its runs may all have been stored.
+            return -(-self._widths[traced] // len(self.plan.devices))
         return self._dispatcher.chunking(traced).chunk
 
     def job(self, traced: T, kind: str, probes: tuple[Probe, ...] = ()) -> AnyJob:
@@ -124,6 +142,7 @@ class BatchedEvaluator(Evaluator, Generic[T]):
             "device": f"{jax.device_count()} x {jax.local_devices()[0].device_kind}",
             "plan": "accelerator" if self.plan.wide else "cpu",
             "precision": precision(self.track.precision),
+            "peak_memory_bytes": self.plan.peak_memory(),
         }
 
     def _jobs_of(self, arm: Arm, probes: Sequence[Probe]) -> list[AnyJob]:
@@ -151,6 +170,7 @@ class BatchedEvaluator(Evaluator, Generic[T]):
             if kind == "scores":
                 self._keep_scores(traced, seeds[0], outputs)
                 self._seconds[traced] = float(np.median(records["seconds"]))
+                self._widths[traced] = int(np.quantile(records["width"], 0.5, method="nearest"))
             parts.append((outputs, records["seconds"]))
             positions += where
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[np.argsort(positions)], *parts)

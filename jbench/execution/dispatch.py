@@ -87,7 +87,7 @@ def record_type(job: AnyJob) -> np.dtype[Any]:
     """One run's inputs and outputs as a flat record, which is also how the store and other hosts get them."""
     run = [("seed", "<i8"), ("floats", "<f4", (len(job.arm.float_names),))]
     outputs = [(str(i), leaf.dtype, leaf.shape) for i, leaf in enumerate(jax.tree.leaves(job.outputs))]
-    return np.dtype([("run", run), ("fresh", "?"), ("seconds", "<f4"), *outputs])
+    return np.dtype([("run", run), ("fresh", "?"), ("seconds", "<f4"), ("width", "<i4"), *outputs])
 
 
 def outputs_of(job: AnyJob, records: Records) -> Any:
@@ -126,7 +126,10 @@ class Dispatcher:
                 if "RESOURCE_EXHAUSTED" not in str(error) and "out of memory" not in str(error).lower():
                     raise
                 if (chunk := self._chunking_for(job.arm, len(left)).chunk) == 1:
-                    raise JbenchError("One run does not fit in memory. Use a smaller model, batch or table.") from error
+                    raise JbenchError(
+                        "One run does not fit in memory. Use a smaller model, batch or table, or --precision bfloat16. "
+                        "A transformer needs far less with --set track.remat=True."
+                    ) from error
                 self._fitting[job.arm] = chunk // 2
 
     def _in_chunks(
@@ -148,7 +151,8 @@ class Dispatcher:
                 outputs = compiled(runs["seed"], np.ascontiguousarray(runs["floats"]), segments)
             for i, leaf in enumerate(jax.tree.leaves(outputs)):
                 chunk[str(i)] = np.asarray(leaf)[: len(rows)]
-            chunk["seconds"] = segments.seconds / len(rows) / in_flight
+            # The rows that pad a chunk take their time too, so a run's seconds do not depend on how full it was.
+            chunk["seconds"], chunk["width"] = segments.seconds / width / in_flight, width
             chunk["fresh"] = True
             hooks.save(chunk)
             if checkpoint:

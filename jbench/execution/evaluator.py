@@ -84,6 +84,7 @@ class TaskFacts:
     device: str | None = None
     plan: str | None = None
     precision: str | None = None
+    peak_memory_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,6 +228,14 @@ class Evaluator(ABC):
     def seconds_a_run(self, arm: Arm) -> float | None:
         """The usual time of one run, from runs that are finished or in progress. None if there are none."""
         return None
+
+    def width(self, arm: Arm, setting: Mapping[str, Any]) -> int | None:
+        """How many runs trained at once when the arm's latest were timed, where their seconds depend on that."""
+        return None
+
+    def seconds_at(self, arm: Arm, run: tuple[Mapping[str, Any], int], width: int) -> float:
+        """A run's seconds, timed anew at this `width`."""
+        raise NotImplementedError
 
     def splits(self, seed: int) -> Splits | None:
         """One seed's data as NumPy arrays, or None where it is not known, too large, or drawn by step."""

@@ -1,6 +1,7 @@
 """How runs are laid out on the machine."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -86,6 +87,16 @@ class Plan:
         if "bytes_limit" in stats:
             return 0.8 * (stats["bytes_limit"] - stats["bytes_in_use"])
         return 0.5 * psutil.virtual_memory().available / len(self.devices)
+
+    def peak_memory(self) -> int:
+        """The most bytes that one device has held since the process began. On a CPU, the process's own."""
+        if peak := max((device.memory_stats() or {}).get("peak_bytes_in_use", 0) for device in self.devices):
+            return int(peak)
+        if sys.platform == "win32":
+            return int(psutil.Process().memory_info().peak_wset)
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def plan_of(plan: Plan | None, chunk: int | None) -> Plan:

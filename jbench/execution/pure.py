@@ -216,7 +216,10 @@ class CompiledFunction:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[None], self.job.alone(words_of(seeds)[0], floats[0]))
 
     def memory(self) -> int:
-        return self._compiled.memory() if self._compiled else 0
+        if self._compiled:
+            return self._compiled.memory()
+        self.job.alone.compile(*(np.zeros(each.shape, each.dtype) for each in self.job.arm.inputs))
+        return 0
 
 
 class PureEvaluator(BatchedEvaluator[TracedFunction]):

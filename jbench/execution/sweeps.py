@@ -23,7 +23,7 @@ from jbench.spec.arm import Arm
 from jbench.spec.axes import Setting, identity, is_number
 from jbench.spec.predictions import Probe
 from jbench.spec.track import Splits, Track, count, rows
-from jbench.training import loop, measuring
+from jbench.training import loop, measuring, schedules
 from jbench.training.trainer import Trainer
 
 _LARGEST_SPLITS_BYTES = 2**28
@@ -71,6 +71,7 @@ class JaxEvaluator(BatchedEvaluator[TracedArm]):
         self.source = Source(track, data or TracedData(track))
         # A checksum of each array of the first weights, for the lowest seed of each batch of runs.
         self._starts: dict[tuple[TracedArm, int], NDArray[Any]] = {}
+        self._schedule_steps: dict[TracedArm, list[int]] = {}
 
     def once(self, arm: Arm, setting: Mapping[str, Any], seed: int, probes: Sequence[Probe] = ()) -> Once:
         self.traced(arm, setting)  # The same complaints as a full experiment would make.
@@ -119,13 +120,14 @@ class JaxEvaluator(BatchedEvaluator[TracedArm]):
 
     def arm_facts(self, arm: Arm, setting: Mapping[str, Any]) -> ArmFacts:
         traced = self.traced(arm, setting)
+        out_of_step = schedules.out_of_step(arm, self._schedule_steps.get(traced, []), traced.steps)
         return ArmFacts(
             parameters=traced.parameters,
             flops=float(traced.flops),
             chunk=self.chunk(traced),
             can_be_stored=self.job(traced, "scores").digest is not None,
             notes=traced.notes,
-            warnings=[*traced.warnings, *self._unequal_terms(arm, traced)],
+            warnings=[*traced.warnings, *self._unequal_terms(arm, traced), *out_of_step],
         )
 
     def splits(self, seed: int) -> Splits | None:
@@ -166,6 +168,9 @@ class JaxEvaluator(BatchedEvaluator[TracedArm]):
 
     def _keep_scores(self, traced: TracedArm, seed: int, outputs: dict[str, Any]) -> None:
         self._starts[traced, seed] = outputs.pop("start")[0].copy()
+        # A run that diverged may have skipped its updates.
+        if len(counted := outputs.pop("schedule_steps")[np.isfinite(outputs["test"])]):
+            self._schedule_steps[traced] = np.quantile(counted, 0.5, axis=0, method="nearest").tolist()
 
     def _unequal_terms(self, arm: Arm, traced: TracedArm) -> list[str]:
         """Warnings where the arm and its baseline differ by more than the idea."""

@@ -17,7 +17,7 @@ from jbench.spec.arm import Arm, Recipe
 from jbench.spec.axes import Setting
 from jbench.spec.predictions import Probe
 from jbench.spec.track import rows
-from jbench.training import loop, optimizers
+from jbench.training import loop, optimizers, schedules
 from jbench.training.batches import SEED, STEP, Drawn, key_from
 from jbench.training.constant import constant_score
 from jbench.training.measuring import measure_at
@@ -175,7 +175,8 @@ class TracedArm:
             fit = training.finish(state)
             validation_curve = jnp.zeros(0) if fit.validation_curve is None else fit.validation_curve
             curves = {"train_curve": fit.train_curve, "validation_curve": validation_curve}
-            return {"validation": fit.validation, "test": fit.test, **jax.tree.map(jnp.float32, curves)}
+            scores = {"validation": fit.validation, "test": fit.test, **jax.tree.map(jnp.float32, curves)}
+            return scores | {"schedule_steps": schedules.steps_counted(self.arm, fit.opt_state)}
 
         scored = trace(lambda state: training.scored(state.learner).variables, state)
         return _Parts(state, advance, trace(finish, state), scored)

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from jbench.core import search as core
 from jbench.execution.evaluator import Evaluator, Once, Results
 from jbench.experiment.entries import Entry, Task, code_hash
 from jbench.experiment.grid import Grid
@@ -34,12 +35,15 @@ class Check:
 
 @dataclass(frozen=True)
 class Estimate:
-    """What the experiment takes. A script has no `compilations`."""
+    """What the experiment takes. A script has no `compilations`, and none of the rest, which is the candidate's."""
 
     seeds: int
     runs: int
     seconds: float
     compilations: int | None = None
+    runs_per_second: float | None = None
+    flops_per_second: float | None = None
+    peak_memory_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -108,19 +112,30 @@ def _recipe_checks(entry: Entry, fresh: Fresh) -> Checks:
         return None
     yield Check("gradients", "pass", f"they stay finite for {short.task_facts().steps:,} steps")
     yield from _differences(arms, tried)
+    for warning in short.arm_facts(candidate, candidate.middle()).warnings:
+        if warning not in facts.warnings:  # Only training shows it.
+            yield Check("recipe", "warn", warning)
 
     runs = _expected_runs(entry)
-    training = 0.0
+    seconds = {}
     for role, arm in arms.items():
         full, tested = (each.arm_facts(arm, arm.middle()) for each in (evaluator, short))
         at_once = (tested.chunk or 1) * evaluator.chunks_at_once
+        if short.width(arm, arm.middle()):  # An accelerator's speed is that of the batches that it will be given.
+            at_once = min(entry.design.looks) * (core.TRIALS if entry.design.protocol == "independent" else 1)
         timed = short.evaluate(arm, [(arm.middle(), i // TRIALS) for i in range(at_once)])
-        training += runs[role] * float(timed.seconds.mean()) * (full.flops or 1) / (tested.flops or 1)
+        seconds[role] = float(timed.seconds.mean()) * (full.flops or 1) / (tested.flops or 1)
     compilations = len({_program(arm, setting) for arm in arms.values() for setting in arm.combinations()})
     if entry.idea.probes:
         compilations += 1
     return Estimate(
-        min(entry.design.looks), sum(runs.values()), training + one_compilation * compilations, compilations
+        seeds=min(entry.design.looks),
+        runs=sum(runs.values()),
+        seconds=sum(runs[role] * seconds[role] for role in arms) + one_compilation * compilations,
+        compilations=compilations,
+        runs_per_second=1 / seconds["idea"],
+        flops_per_second=facts.flops and facts.flops / seconds["idea"],
+        peak_memory_bytes=short.task_facts().peak_memory_bytes,
     )
 
 
@@ -147,7 +162,7 @@ def _black_box_checks(entry: Entry, fresh: Fresh) -> Checks:
     """Three runs of the candidate and three of the baseline: one seed twice, and another seed."""
     evaluator, again = entry.evaluator, fresh(entry.track)
     Grid([entry]).prepare()
-    seeds, firsts = entry.design.evaluation_seeds(2), dict[str, Once]()
+    seeds, firsts, seconds = entry.design.evaluation_seeds(2), dict[str, Once](), dict[str, float]()
     for role, called in (("idea", "the candidate"), ("baseline", "the baseline")):
         arm = entry.arms[role]
         for setting in _trials(arm, entry.arms["baseline"]):
@@ -165,7 +180,8 @@ def _black_box_checks(entry: Entry, fresh: Fresh) -> Checks:
         yield from _randomness(called, first, repeated, other)
         for warning in again.arm_facts(arm, setting).warnings if evaluator.sources(arm) is None else ():
             yield Check("function", "warn", warning)
-        firsts[role] = first
+        # A process's first run may be mostly compilation.
+        firsts[role], seconds[role] = first, min(each.seconds or 0 for each in (first, repeated, other) if each.result)
         if watched := evaluator.sources(arm):
             names = ", ".join(path.name for path in watched)
             yield Check("files", "pass", f"{called} trains again after an edit to: {names}")
@@ -176,8 +192,11 @@ def _black_box_checks(entry: Entry, fresh: Fresh) -> Checks:
     else:
         yield Check("effect", "pass", "the candidate's result differs from the baseline's")
     runs = _expected_runs(entry)
-    seconds = sum(count * (firsts.get(role, firsts["idea"]).seconds or 0) for role, count in runs.items())
-    return Estimate(min(entry.design.looks), sum(runs.values()), seconds / evaluator.parallel_runs)
+    in_all = sum(count * seconds.get(role, seconds["idea"]) for role, count in runs.items())
+    estimate = Estimate(min(entry.design.looks), sum(runs.values()), in_all / evaluator.parallel_runs)
+    if peak := evaluator.task_facts().peak_memory_bytes:
+        return replace(estimate, runs_per_second=1 / seconds["idea"], peak_memory_bytes=peak)
+    return estimate
 
 
 def _randomness(called: str, first: Once, repeated: Once, other: Once) -> Generator[Check, None, None]:

@@ -155,13 +155,14 @@ class Grid:
         entry, idea = outcome.entry, outcome.scores["idea"]
         lower_is_better = entry.evaluator.lower_is_better
         scores = {1.0: outcome.scores["baseline"]}
-        seconds = {1.0: seconds_a_run(outcome.arms["baseline"])}
+        width = entry.evaluator.width(outcome.arms["idea"].arm, outcome.arms["idea"].picks[0])
+        seconds = {1.0: _seconds_at(width, entry.evaluator, outcome.arms["baseline"])}
         while (multiple := next_multiple(*_on_scale(idea, scores, entry.track.scale), lower_is_better)) is not None:
             studied = self._arm(entry, "baseline", multiple).scored(
                 len(idea), afresh=bool(outcome.arms["idea"].seed_offset)
             )
             scores[multiple] = penalised([studied.results.test, scores[1.0]], outcome.constant, lower_is_better)[0]
-            seconds[multiple] = seconds_a_run(studied)
+            seconds[multiple] = _seconds_at(width, self._arm(entry, "baseline", multiple).evaluator, studied)
         outcome.baseline_budgets = [
             BaselineBudget(multiple, scores[multiple].astype(float).tolist(), seconds[multiple])
             for multiple in sorted(scores)
@@ -198,6 +199,13 @@ def seconds_a_run(studied: Studied) -> float | None:
     if not seconds.any():  # None finished, or none was timed.
         return None
     return float(np.median(seconds)) or None
+
+
+def _seconds_at(width: int | None, evaluator: Evaluator, studied: Studied) -> float | None:
+    """A device trains more runs a second in a wider chunk, so the baseline is timed at the idea's width."""
+    if width is None or evaluator.width(studied.arm, studied.picks[0]) in (None, width):
+        return seconds_a_run(studied)
+    return evaluator.seconds_at(studied.arm, studied.runs[0], width)
 
 
 def speedup_of(

@@ -26,7 +26,7 @@ def strengthened(entries: Sequence[Entry], *, fixed_budget: bool, ideas_too: boo
         if key not in baselines:
             baselines[key] = strengthen(entry.task.at(1), baseline, fixed_budget=fixed_budget)
         strong = baselines[key]
-        if held := [name for name in entry.at if name in strong.searched]:
+        if held := [name for names in entry.at for name in names.split(",") if name in strong.searched]:
             raise JbenchError(f"--strong searches {held[0]}, and --over sets it. Leave out one of them.")
         if ideas_too:
             own = (key, entry.idea.name, repr(candidate.space))

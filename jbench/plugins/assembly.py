@@ -15,10 +15,10 @@ from jbench.execution.evaluator import Progress
 from jbench.execution.resources import evaluator_for
 from jbench.experiment.entries import Entry, Task
 from jbench.plugins import loading
-from jbench.plugins.command_lines import several
+from jbench.plugins.command_lines import spelled_out
 from jbench.plugins.experiments import Experiment, default_baseline
 from jbench.spec.arm import Arm
-from jbench.spec.axes import is_number, plain
+from jbench.spec.axes import is_number
 from jbench.spec.idea import AnyTrack, Idea
 from jbench.training.optimizers import adam
 
@@ -47,7 +47,9 @@ def assembled(experiment: Experiment, progress: Progress | None = None) -> Itera
         for idea in ideas:
             for source, at in product(named_tracks or [idea.track], points):
                 options = {
-                    name.removeprefix("track."): value for name, value in at.items() if name.startswith("track.")
+                    name.removeprefix("track."): value
+                    for name, value in _apart(at).items()
+                    if name.startswith("track.")
                 }
                 key = (experiment.data or source, repr(options))
                 if key not in tracks:
@@ -67,10 +69,10 @@ def assembled(experiment: Experiment, progress: Progress | None = None) -> Itera
 def _entry(experiment: Experiment, idea: Idea, task: Task, at: dict[str, Any], source: AnyTrack | str) -> Entry:
     track: Any = idea.track
     default = default_baseline(track, idea.candidate, idea.baseline)
-    for name, value in at.items():
+    for name, value in _apart(at).items():
         if name != "budget" and not name.startswith("track."):
             idea, default = _at_axis(idea, default, name, value)
-    budget = float(at.get("budget", 1))
+    budget = float(_apart(at).get("budget", 1))
     warnings = []
     rebudgeted = budget != 1 or experiment.has_own_budget
     if experiment.is_strong:
@@ -138,16 +140,37 @@ def _lists(over: Over) -> dict[str, list[Any]]:
     if not isinstance(over, Mapping):
         raise JbenchError('over maps a name to its values, such as over={"budget": [1, 2, 4]}.')
     lists = {}
-    for name, given in over.items():
-        listed = list(dict.fromkeys(map(plain, several(given))))
+    for name, values in spelled_out(over).items():
+        listed = list(dict.fromkeys(values))
         if not listed:
             raise JbenchError(f"over has no value for {name}. List at least one.")
-        if name == "budget" and not all(is_number(value) and 0 < value <= MAX_BUDGET for value in listed):
+        apart = [_apart({name: value}) for value in listed]
+        if not all(is_number(each := point.get("budget", 1)) and 0 < each <= MAX_BUDGET for point in apart):
             raise JbenchError(f"A budget is a multiple of the track's own, above 0 and at most {MAX_BUDGET:,}.")
-        lists[name] = sorted(listed) if all(map(is_number, listed)) else listed
+        if all(is_number(value) for point in apart for value in point.values()):
+            listed.sort(key=lambda value: list(_apart({name: value}).values()))
+        lists[name] = listed
+    if twice := [
+        name for name, uses in Counter(part for name in lists for part in name.split(",")).items() if uses > 1
+    ]:
+        raise JbenchError(f"--over gives {twice[0]} twice. Name it once.")
     if math.prod(map(len, lists.values())) > MAX_ENTRIES:
         raise JbenchError(f"--over makes more than {MAX_ENTRIES:,} conditions, which is the limit. List fewer values.")
     return lists
+
+
+def _apart(at: Mapping[str, Any]) -> dict[str, Any]:
+    """A condition with each name by itself: "a,b" at "1:2" is a at 1 and b at 2."""
+    apart = {}
+    for names, value in at.items():
+        values = list(map(loading.literal, str(value).split(":"))) if "," in names else [value]
+        if len(values) != len(names.split(",")) or ("," in names and "" in values):
+            raise JbenchError(
+                f"--over moves {names} together, and {value} is not one value for each. Put a colon between them, "
+                "as in track.width,track.depth=64:2,128:4."
+            )
+        apart |= dict(zip(names.split(","), values, strict=True))
+    return apart
 
 
 def _without(track: AnyTrack, options: Mapping[str, Any]) -> AnyTrack:

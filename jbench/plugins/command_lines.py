@@ -38,7 +38,7 @@ def flags_of(experiment: Experiment) -> Flags | None:
         isinstance(each, str | Path) for each in (*experiment.ideas, *experiment.tracks, experiment.baseline or "")
     ):
         return None
-    over = {name: list(map(plain, several(listed))) for name, listed in experiment.over.items()}
+    over = spelled_out(experiment.over)
     resources = experiment.resources
     flags: Flags = {"idea": _one_or_list(experiment.ideas), "track": _one_or_list(experiment.tracks)}
     flags |= {each.name: plain(getattr(experiment, each.name)) for each in fields(experiment)[2:-1]}
@@ -86,6 +86,16 @@ def several(given: Any) -> list[Any]:
     if given is None:
         return []
     return list(given) if isinstance(given, list | tuple | range) or getattr(given, "ndim", 0) == 1 else [given]
+
+
+def spelled_out(over: Mapping[Any, Any]) -> dict[str, list[Any]]:
+    """Each name's values. Names that move together become one, "a,b", whose values are such as "1:2"."""
+    found = {}
+    for given, listed in over.items():
+        names = [name.strip() for name in (given.split(",") if isinstance(given, str) else several(given))]
+        values = list(map(plain, several(listed)))
+        found[",".join(names)] = values if len(names) == 1 else [":".join(map(str, several(each))) for each in values]
+    return found
 
 
 def axis(text: str) -> Any:

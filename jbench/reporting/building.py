@@ -184,6 +184,7 @@ def _details(outcome: Outcome, grid: GridOutcome, origin: Origin) -> Details:
             n_test=task.n_test,
             seconds=origin.seconds,
             runs_trained=sum(each.trained for each in grid.evaluators),
+            peak_memory_bytes=task.peak_memory_bytes,
             runs_reused=sum(each.reused for each in grid.evaluators),
             runs_checked=sum(each.checked for each in grid.evaluators),
             reuse=rechecks.in_words(grid.evaluators),
@@ -237,6 +238,8 @@ def _arm(outcome: Outcome, role: str, grid: GridOutcome) -> dict[str, Any]:
     arm, tuning, results = studied.arm, studied.tuning, studied.results
     facts, task = evaluator.arm_facts(arm, studied.picks[0]), evaluator.task_facts()
     diverged = np.isnan(results.test)
+    seconds = seconds_a_run(studied)
+    rate = 1 / seconds if seconds and task.device else None
     record = findings.ArmRecord(
         name=arm.name,
         description=outcome.entry.baseline_in_words if role == "baseline" else "",
@@ -254,7 +257,9 @@ def _arm(outcome: Outcome, role: str, grid: GridOutcome) -> dict[str, Any]:
         parameters=facts.parameters,
         flops=facts.flops,
         seconds=studied.seconds + tuning.seconds,
-        seconds_a_run=seconds_a_run(studied),
+        seconds_a_run=seconds,
+        runs_per_second=rate,
+        flops_per_second=rate * facts.flops if rate and facts.flops else None,
         sweep_split="test" if outcome.entry.design.tuner.is_biased else "validation",
         sweep=[
             findings.Tried(cfg=describe(setting), mean=as_json(rank(each)[1]), n=len(each), diverged=rank(each)[0])

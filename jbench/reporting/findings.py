@@ -73,7 +73,8 @@ class ArmRecord(Struct, frozen=True, kw_only=True):
     `best_cfg` is the median of the seeds' settings, and `centre` the pilot's. `space` is what was declared, and
     `searched` the lowest and highest value that was tried of each range. `trials` is the runs of one seed.
     `diverged_seeds` are positions. `inherits` names what the arm took from the baseline: its optimizer or schedule.
-    `seconds` is the time of all its runs, and `seconds_a_run` the median of the chosen ones.
+    `seconds` is the time of all its runs, and `seconds_a_run` the median of the chosen ones. The two rates follow
+    from that, where jbench itself trained: they are those of a full chunk, without compilation.
     """
 
     name: str
@@ -93,6 +94,8 @@ class ArmRecord(Struct, frozen=True, kw_only=True):
     flops: float | None
     seconds: float | None
     seconds_a_run: float | None = None
+    runs_per_second: float | None = None
+    flops_per_second: float | None = None
     sweep_split: Literal["validation", "test"]
     sweep: list[Tried]
     per_seed_validation: Numbers
@@ -202,6 +205,7 @@ class Budget(Struct, frozen=True, kw_only=True):
     seconds: float
     runs_trained: Count
     runs_reused: Count
+    peak_memory_bytes: Count | None = None
     runs_checked: Count = 0
     reuse: str = ""
 

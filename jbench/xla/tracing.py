@@ -63,12 +63,20 @@ class Jitted:
         self._staged: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
+        return self._staged_for(arguments)(*arguments)
+
+    def compile(self, *arguments: Any) -> None:
+        """Compile now, so that a first call with such arguments takes no longer than the others."""
+        staged = self._staged_for(arguments)
+        staged.func.lower(*staged.args, *arguments).compile()
+
+    def _staged_for(self, arguments: tuple[Any, ...]) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         settings = [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")]
         key = (structure, *((each.shape, each.dtype) for each in map(jax.typeof, leaves)), *settings)
         if key not in self._staged:
             self._staged[key] = _staged(trace(self._function, *arguments))
-        return self._staged[key](*arguments)
+        return self._staged[key]
 
 
 def _staged(traced: Traced) -> Callable[..., Any]:

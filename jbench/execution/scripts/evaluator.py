@@ -36,6 +36,7 @@ from jbench.spec.predictions import Probe
 from jbench.spec.script import Command, Script, ScriptTrack
 
 MAX_JOBS = 1024
+_COMPILING = 600  # Seconds. A first run that takes longer is not mostly compilation.
 _PATIENCE = 3  # Failures of a script that has never finished a run, after which jbench asks whether it can.
 _FAILURES = {
     "crashed": "crashed",
@@ -107,7 +108,8 @@ class ScriptEvaluator(Evaluator):
         outcomes = self._finish(loaded, planned)
         for run, outcome in zip(planned, outcomes, strict=True):
             loaded.retire_what_differs(run, outcome)
-        return _results(outcomes)
+        later = [outcome.seconds for _, outcome in self._ended_runs(arm) if outcome.scored and not outcome.is_first]
+        return _results(outcomes, statistics.median(later) if later else math.inf)
 
     def attempt(self, arm: Arm, runs: Runs) -> list[tuple[ScriptRun, Outcome]]:
         """How each run ended, in full. Unlike `evaluate`, it goes on whatever fails."""
@@ -176,6 +178,10 @@ class ScriptEvaluator(Evaluator):
         with self._lock:
             records = [record for each in self._load(arm).stored.values() for record in each]
         finished = [record for record in records if record["outcome"]["kind"] == "finished"]
+        if later := [record for record in finished if not record["outcome"].get("is_first")]:
+            finished = later
+        elif len(finished) <= self.parallel_runs and all(each["outcome"]["seconds"] < _COMPILING for each in finished):
+            return None  # A process's second run will tell. Where none gets a second, every run does compile.
         same = [record for record in finished if record["budget"] == self.budget]
         scaled = [record["outcome"]["seconds"] * self.budget / record["budget"] for record in same or finished]
         return statistics.median(scaled) if scaled else None
@@ -473,7 +479,9 @@ def _spread(arm: Arm) -> list[Setting]:
     return settings
 
 
-def _results(outcomes: Sequence[Outcome]) -> Results:
+def _results(outcomes: Sequence[Outcome], usual_seconds: float) -> Results:
+    """A first call counts as a usual one, or the arm that starts would pay for all that a process does once."""
+
     def curves(name: str) -> Any:
         listed = [outcome.result.get(name, []) for outcome in outcomes]
         padded = np.full((len(listed), max(map(len, listed), default=0)), np.nan)
@@ -484,7 +492,7 @@ def _results(outcomes: Sequence[Outcome]) -> Results:
     validation, test = (
         np.array([each.result[name] if each.scored else np.nan for each in outcomes]) for name in SCORES
     )
-    seconds = np.array([outcome.seconds for outcome in outcomes])
+    seconds = np.array([min(each.seconds, usual_seconds) if each.is_first else each.seconds for each in outcomes])
     return Results(validation, test, seconds, curves("train_curve"), curves("validation_curve"))
 
 

@@ -55,7 +55,8 @@ class Order:
 class Outcome:
     """How a run ended. A finished one has a `result`, whose scores may be NaN, and any other has an `error`.
 
-    `changed` lists the paths that git ignores and that a run in a copy of a revision wrote to.
+    `changed` lists the paths that git ignores and that a run in a copy of a revision wrote to. `is_first` says that its
+    process had not called the function before, so that its seconds may be mostly compilation.
     """
 
     kind: Kind
@@ -64,6 +65,7 @@ class Outcome:
     seconds: float = 0.0
     changed: list[str] = field(default_factory=list)
     gave_one_score: bool = False
+    is_first: bool = False
 
     @property
     def scored(self) -> bool:

@@ -27,6 +27,7 @@ from jbench.execution.scripts.outcomes import Order, Outcome
 # The messages that may come before an answer: the script is loaded, and this worker is not to be used again.
 LOADED, SPENT = "loaded", "spent"
 _KEPT_BYTES = 2**23  # The end of a command's output in which its result is looked for.
+_called: set[int] = set()
 
 
 def serve() -> None:
@@ -38,7 +39,8 @@ def serve() -> None:
 
 def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Outcome:
     """Run a function once. Its traceback goes to stderr."""
-    began = time.perf_counter()
+    began, is_first = time.perf_counter(), id(function) not in _called
+    _called.add(id(function))
     try:
         outcome = outcomes.returned(function(**arguments))
     except (Exception, SystemExit) as error:
@@ -47,7 +49,7 @@ def call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Outcome:
         last_frame = traceback.format_tb(frames, limit=-1)
         message = "".join([*last_frame, *traceback.format_exception_only(error)]).strip()
         outcome = Outcome("crashed", error=message[:2000])
-    return replace(outcome, seconds=time.perf_counter() - began)
+    return replace(outcome, seconds=time.perf_counter() - began, is_first=is_first)
 
 
 def open_log(order: Order) -> IO[bytes]:

@@ -7,6 +7,11 @@ from jbench.reporting.findings import ArmRecord, Details, Findings, Row
 from jbench.reporting.wording import count, listed
 from jbench.stats.verdicts import DRAWS, EXACT_PAIRS
 
+_PRECISIONS = {
+    "tensorfloat32": " Matmuls were in TF32 where the device had it.",
+    "bfloat16": " It used bfloat16 mixed precision, with float32 weights.",
+}
+
 
 def methods(findings: Findings) -> str:
     rows = findings.rows
@@ -85,6 +90,7 @@ def _budget(details: Details, length: str) -> str:
     return (
         f"Each run trained for {length} at batch size {budget.batch} on {data}, with {budget.n_validation:,} "
         f"examples for validation, and was scored by {details.metric} on {budget.n_test:,}."
+        + _PRECISIONS.get(details.reproduce.precision or "", "")
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from jbench.reporting import cautions, wording
+from jbench.reporting import cautions, throughput, wording
 from jbench.reporting.findings import Findings, SingleFindings
 from jbench.reporting.rendering import figures, grid_figures, maps, sketches, summary
 from jbench.reporting.rendering.drawing import PANELS, Plot
@@ -119,3 +119,4 @@ def _spread(values: Iterable[float | None], diverged: Iterable[int]) -> str:
 
 
 _PAGES.globals.update(wording=wording, cautions=cautions, summary=summary, sketches=sketches, svg=_svg, spread=_spread)
+_PAGES.globals.update(achieved=throughput.achieved)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jbench.reporting import cautions, headlines, wording
+from jbench.reporting import cautions, headlines, throughput, wording
 from jbench.reporting.findings import ArmRecord, Details, Findings, Row, SingleFindings
 from jbench.reporting.rendering import terminal
 from jbench.reporting.rendering.text import printable
@@ -36,6 +36,7 @@ def summary(findings: Findings, folder: Path | None = None, *, colour: bool = Tr
     cost = findings.whole.budget
     if cost.runs_trained or cost.runs_reused:
         fields.append(("runs", f"{cost.runs_trained:,} trained, {cost.runs_reused:,} reused, {cost.seconds:.1f} s"))
+    fields += [("speed", throughput.achieved(findings.rows)), ("faster", throughput.advice(findings.rows))]
     fields.append(("reuse", cost.reuse))
     last = f"report     {printable(folder / 'report.html')}" if folder else ""
     return terminal.lines(first, *tables, terminal.fields(fields), last)
