@@ -43,6 +43,19 @@ def orthogonalise(matrix: Array) -> Array:
     return jax.lax.fori_loop(0, 5, step, matrix / (jnp.linalg.norm(matrix) + 1e-12))
 
 
+def orthogonalise_each(matrices: dict[str, Array]) -> dict[str, Array]:
+    """A GPU is slow at many small matmuls in a row, so there all matrices of one shape take their steps together."""
+
+    def together() -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        for shape in dict.fromkeys(matrix.shape for matrix in matrices.values()):
+            names = [name for name, matrix in matrices.items() if matrix.shape == shape]
+            found |= zip(names, jax.vmap(orthogonalise)(jnp.stack([matrices[name] for name in names])), strict=True)
+        return found
+
+    return jax.lax.platform_dependent(cpu=lambda: jax.tree.map(orthogonalise, matrices), default=together)
+
+
 def by_name(tree: Any) -> dict[str, Array]:
     return {keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
@@ -80,14 +93,14 @@ def muon(rate: Callable[[Array], Array], rest: Any, momentum: float = 0.95) -> o
     def update(grads: Any, state: MuonState, params: Any, *, value_fn: Any, **_: Any) -> tuple[Any, MuonState]:
         hidden = hidden_matrices(value_fn, params)
         smoothed, momentum_state = nesterov.update(grads, state.momentum)
+        matrices = orthogonalise_each({name: as_matrix(name, by_name(smoothed)[name]) for name in hidden})
         directions, steps, others = [], [], []
-        for (name, gradient), mean in zip(by_name(grads).items(), jax.tree.leaves(smoothed), strict=True):
+        for name, gradient in by_name(grads).items():
             zero = jnp.zeros_like(gradient)
             if name in hidden:
-                matrix = as_matrix(name, mean)
-                direction = orthogonalise(matrix).reshape(mean.shape)
+                direction = matrices[name].reshape(gradient.shape)
                 directions.append(direction)
-                steps.append(-rate(state.step) * 0.2 * max(matrix.shape) ** 0.5 * direction)
+                steps.append(-rate(state.step) * 0.2 * max(matrices[name].shape) ** 0.5 * direction)
                 others.append(zero)
             else:
                 directions.append(zero)

@@ -75,6 +75,7 @@ def test_seconds_do_not_depend_on_how_full_a_chunk_is_and_a_speedup_compares_one
     assert [width for _, width in chunks] == [8, 8, 56]
 
 
+@pytest.mark.exhaustive
 def test_a_long_run_on_a_device_gives_up_each_state_and_keeps_its_scores():
     long = replace(LINE, steps=2000)
     wide, narrow = (jb.sweep(long, jb.adam, [{"lr": 0.01}], [0, 1], chunk=2, plan=plan) for plan in (WIDE, None))
@@ -183,7 +184,7 @@ def make(width=1, depth=1):
 """
 
 
-def test_options_that_move_together_are_one_condition():
+def test_options_that_move_together_are_one_condition(blank_figures):
     track = write("ladder.py", LADDER)
     idea = write("idea.py", LADDER + "idea = jb.Idea(ONE, learner('a'), BASELINE)")
     typed = command_lines.parse({"idea": idea, "track": track, "over": ["track.width, track.depth=128:4,64:2"]})
@@ -196,7 +197,7 @@ def test_options_that_move_together_are_one_condition():
     assert [row.result.at for row in report.findings.rows] == [
         {"track.width,budget": each} for each in ("64:1", "128:2")
     ]
-    assert list(report.findings.overall[0].trends) == ["track.width,budget"]
+    assert list(report.findings.overall[0].trend) == ["track.width,budget"]
     cli("verify", "out")
 
 

@@ -208,6 +208,18 @@ def test_a_scanned_block_is_traced_once_and_muon_still_sees_each_matrix():
     assert shallow == deep and (of_two, of_three) == (12, 18)
 
 
+def test_on_a_gpu_muon_takes_one_loop_for_each_shape(monkeypatch):
+    muon, matrices = plug_in("ideas", "muon"), {"a": X, "b": W[:4], "c": W}
+    lowered = jax.jit(muon.orthogonalise_each).trace(matrices).lower
+    assert [lowered(lowering_platforms=(each,)).as_text().count("stablehlo.while") for each in ("cuda", "cpu")] == [
+        2,
+        3,
+    ]
+    monkeypatch.setattr(lax, "platform_dependent", lambda cpu, default: (cpu(), default()))
+    apart, together = jax.jit(lambda: muon.orthogonalise_each(matrices))()
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), apart, together)
+
+
 @pytest.fixture
 def with_kernel(monkeypatch):
     """cuDNN's attention can be traced and lowered once JAX believes that the library is there."""
