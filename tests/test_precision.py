@@ -1,6 +1,7 @@
 """Mixed precision for any model, and the transformer's options for large sizes."""
 
 from dataclasses import replace
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -19,6 +20,7 @@ from jbench.plugins.loading import plug_in
 from jbench.training.network import initialise
 from jbench.xla import attention
 from jbench.xla.autocast import in_bfloat16
+from jbench.xla.draws import drawing_together
 from jbench.xla.jaxprs import equations, flops
 from jbench.xla.tracing import trace
 
@@ -218,6 +220,22 @@ def test_on_a_gpu_muon_takes_one_loop_for_each_shape(monkeypatch):
     monkeypatch.setattr(lax, "platform_dependent", lambda cpu, default: (cpu(), default()))
     apart, together = jax.jit(lambda: muon.orthogonalise_each(matrices))()
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), apart, together)
+
+
+def test_weights_that_are_drawn_together_keep_their_values():
+    model = models.Transformer(11, 8, 1, models.Attention(4))
+
+    def start(key):
+        return model.init(jax.random.fold_in(key, 1), TOKENS)
+
+    def draws(function):
+        return [eqn.primitive.name for eqn in equations(trace(function, key).jaxpr.eqns)].count("random_bits")
+
+    key = jax.random.key(0)
+    assert draws(drawing_together(start)) == draws(start) - 3  # The attention's four matrices.
+    jax.tree.map(
+        partial(np.testing.assert_allclose, rtol=1e-6), jax.jit(drawing_together(start))(key), jax.jit(start)(key)
+    )
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, Var
 
-from jbench.xla.jaxprs import ELEMENTWISE
+from jbench.xla.jaxprs import ELEMENTWISE, bind
 
 _PRODUCTS = {"dot_general", "conv_general_dilated"}
 _SUMS = {"reduce_sum", "reduce_window_sum", "cumsum"}
@@ -59,8 +59,7 @@ def _replay(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any], is_s
         if eqn.primitive.name == "jit":
             results = _replay(eqn.params["jaxpr"].jaxpr, eqn.params["jaxpr"].consts, operands, marks)
         else:
-            with eqn.ctx.manager:
-                results = _apply(eqn, operands, is_summed=any(marks))
+            results = _apply(eqn, operands, is_summed=any(marks))
         values.update(zip(eqn.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
 
@@ -81,19 +80,18 @@ def _leading_to_sums(jaxpr: Any, is_summed: list[bool]) -> set[Any]:
 
 
 def _apply(eqn: Any, operands: list[Any], is_summed: bool) -> list[Any]:
-    name, params = eqn.primitive.name, eqn.params
+    name = eqn.primitive.name
     floats = [(var, value) for var, value in zip(eqn.invars, operands, strict=True) if var.aval.dtype == np.float32]
     if name in _PRODUCTS and floats and _may_round(eqn):
-        return _bind(eqn, list(map(_rounded, operands)), params | {"preferred_element_type": jnp.dtype(jnp.bfloat16)})
+        return bind(eqn, map(_rounded, operands), preferred_element_type=jnp.dtype(jnp.bfloat16))
 
     follows = not is_summed and (name in ELEMENTWISE or name in _MOVES or name in _SEALED)
     narrow = [jnp.size(value) for var, value in floats if follows and _is_rounded(value, var)]
     wide = [jnp.size(value) for var, value in floats if isinstance(var, Var) and not _is_rounded(value, var)]
     if narrow and not wide and name not in _SEALED:
-        return _bind(eqn, list(map(_rounded, operands)), params)
-    if name in _WITH_BODIES:
-        params = {key: _mixed_body(value) for key, value in params.items()}
-    results = _bind(eqn, list(map(_as_traced, operands, eqn.invars)), params)
+        return bind(eqn, map(_rounded, operands))
+    bodies = {key: _mixed_body(value) for key, value in eqn.params.items() if name in _WITH_BODIES}
+    results = bind(eqn, map(_as_traced, operands, eqn.invars), **bodies)
     return list(map(_rounded, results)) if max(narrow, default=0) > max(wide, default=0) else results
 
 
@@ -113,11 +111,6 @@ def _mixed_body(param: Any) -> Any:
     body = jax.jit(lambda *arguments: _with_same_types(jaxpr, constants, arguments))
     closed = jax.make_jaxpr(body)(*(var.aval for var in jaxpr.invars))
     return closed if isinstance(param, ClosedJaxpr) else closed.jaxpr
-
-
-def _bind(eqn: Any, operands: list[Any], params: dict[str, Any]) -> list[Any]:
-    results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(params))
-    return list(results) if eqn.primitive.multiple_results else [results]
 
 
 def _is_rounded(value: Any, var: Any) -> bool:

@@ -31,6 +31,13 @@ def equations(eqns: Iterable[Any]) -> Iterator[Any]:
             yield from equations(inner.eqns)
 
 
+def bind(eqn: Any, operands: Iterable[Any], **changed: Any) -> list[Any]:
+    """An equation's results for these operands, with some parameters changed."""
+    with eqn.ctx.manager:
+        results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params | changed))
+    return list(results) if eqn.primitive.multiple_results else [results]
+
+
 def downstream(jaxpr: Any, sources: Iterable[Any]) -> set[Any]:
     """The variables that may depend on `sources`."""
     reached = set(sources)

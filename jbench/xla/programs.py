@@ -16,6 +16,7 @@ from jax.custom_batching import custom_vmap
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jbench.xla import constants
+from jbench.xla.draws import drawing_together
 from jbench.xla.jaxprs import calls_python, depends
 from jbench.xla.rewrites import for_cpu
 from jbench.xla.tracing import trace
@@ -141,7 +142,8 @@ class Program:
             lead, sharding = (chunking.width,) if each else (), chunking.sharding(each)
             return jax.tree.map(lambda a: jax.ShapeDtypeStruct((*lead, *a.shape), a.dtype, sharding=sharding), tree)
 
-        function, runs = for_cpu(chunk) if chunking.platform == "cpu" else chunk, chunking.sharding(True)
+        function = for_cpu(chunk) if chunking.platform == "cpu" else drawing_together(chunk)
+        runs = chunking.sharding(True)
         if len(chunking.devices) > 1:
             specs = tuple(chunking.sharding(each).spec for each in mapped)
             function = jax.shard_map(function, mesh=runs.mesh, in_specs=specs, out_specs=runs.spec, check_vma=False)

@@ -20,6 +20,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
+from jbench.xla import draws
 from jbench.xla.jaxprs import FACTORISATIONS
 
 _LAPACK = {*FACTORISATIONS, "triangular_solve"}
@@ -36,7 +37,7 @@ def for_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def where_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`for_cpu(function)` where it is compiled for a CPU, and `function` on any other device."""
+    """`for_cpu(function)` where it is compiled for a CPU, and `drawing_together(function)` on any other."""
     return partial(_rewritten, function, _fast_and_safe, False)
 
 
@@ -48,7 +49,8 @@ def unbatchable_lapack(function: Callable[..., Any]) -> Callable[..., Any]:
 def _rewritten(function: Callable[..., Any], rule: Rule, is_for_cpu: bool, *args: Any) -> Any:
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     jaxprs = closed.jaxpr, _rewrite(closed.jaxpr, rule)
-    plain, fast = (partial(jax.core.eval_jaxpr, each, closed.consts, *jax.tree.leaves(args)) for each in jaxprs)
+    fast = partial(jax.core.eval_jaxpr, jaxprs[1], closed.consts, *jax.tree.leaves(args))
+    plain = partial(draws.evaluate, jaxprs[0], closed.consts, *jax.tree.leaves(args))
     outputs = fast() if is_for_cpu or jaxprs[0] is jaxprs[1] else lax.platform_dependent(cpu=fast, default=plain)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
