@@ -49,7 +49,7 @@ def test_padded_sequences_train_and_score_as_their_real_tokens_do():
 
 def test_blocks_give_the_score_the_objective_and_the_curvature_of_the_whole(monkeypatch):
     track = replace(TINY, batch_size=7, model=jb.models.MLP(hidden=(8,), activation=jnp.tanh))
-    recipe = jb.Recipe(track.model, None, lambda net, x, y: net(x)[:, 0] ** 2)
+    recipe = jb.Recipe(track.model, optax.identity(), lambda net, x, y: net(x)[:, 0] ** 2)
 
     @jb.probe
     def look(run):
@@ -74,7 +74,7 @@ def test_blocks_give_the_score_the_objective_and_the_curvature_of_the_whole(monk
 def test_a_sharpness_probe_keeps_no_activations_of_the_whole_training_set():
     examples, length, width = 12_000, 100, 32
     track = jb.load_track("sequence", n_train=examples, length=length, width=width)
-    recipe = jb.Recipe(track.model, None)
+    recipe = jb.Recipe(track.model, optax.identity())
     probe = jb.probe(lambda run: {"sharpness": jb.probes.sharpness(run.objective, run.params, run.key)})
 
     def measured(key):

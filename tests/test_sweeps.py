@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import chex
@@ -14,7 +15,7 @@ import jbench as jb
 from jbench.execution import jobs
 from jbench.execution.plans import chunk_for
 from jbench.execution.sweeps import JaxEvaluator, sweep
-from jbench.xla.jaxprs import FACTORISATIONS, equations, flops
+from jbench.xla.jaxprs import equations, flops
 from jbench.xla.rewrites import for_cpu
 
 RATES = [{"lr": 0.003}, {"lr": 0.03}, {"lr": 0.1}]
@@ -160,13 +161,10 @@ def test_a_convolutional_run_repeats_exactly():
 
 def test_no_batched_lapack_call_is_left_to_hang():
     def batched(f, *arguments):
-        calls = [
-            e
-            for e in equations(jax.make_jaxpr(f)(*arguments).eqns)
-            if e.primitive.name in (*FACTORISATIONS, "triangular_solve")
-        ]
+        text = jax.jit(f).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
+        calls = [line.rpartition(" : ")[2] for line in text.splitlines() if "@lapack_" in line]
         assert calls
-        return any(call.invars[0].aval.ndim > 2 for call in calls)
+        return any(re.search(r"tensor<(\d+x){3}", call) for call in calls)
 
     f = jax.vmap(lambda a: jnp.linalg.solve(a, a.T) + jnp.linalg.svd(a)[1] + jnp.linalg.qr(a)[1])
     a = jax.random.normal(jax.random.key(0), (3, 4, 4))
