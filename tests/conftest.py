@@ -1,6 +1,8 @@
 import gc
 import os
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads would spin on the other worker's core.
+
 import jax
 import pytest
 

@@ -58,5 +58,5 @@ def test_each_warning_comes_when_it_should_and_names_its_flag():
     assert "about 50%" in warnings(0.7, power=1) and "--strong" in warnings(0.7, power=1)
     assert warnings(0.7, power=1, train_share=0.3) == warnings(0.7, power=1, decay_share=0.5) == ""
     script = Known()
-    script.track = jb.ScriptTrack("script")
+    script.track, script.trains_recipes = jb.ScriptTrack("script"), False
     assert warnings(1.3, power=1, evaluator=script) == ""

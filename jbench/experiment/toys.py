@@ -30,15 +30,14 @@ def toy_warnings(evaluator: Evaluator, baseline: Studied) -> list[str]:
         own, linear = pair
         if own >= linear if track.lower_is_better else own <= linear:
             warnings.append(
-                f"The baseline is no better than a linear model, which scores {linear:.4g} on the first seeds' data. "
-                "So this verdict may not carry over to a well-trained network. --strong gives the baseline a searched "
-                "optimizer and a longer budget. If it still does no better, use another --track."
+                f"The baseline is no better than a linear model, which scores {linear:.4g} on the first seeds' data, "
+                "so this may not hold for a well-trained network. Try --strong, and then another --track."
             )
     if (gain := _gain_from_more_training(track, baseline)) > MUCH_GAIN:
         warnings.append(
             f"The baseline is still in early training: at its last pace, twice the steps would cut its loss by about "
-            f"{gain:.0%}. A verdict can change with the budget. --strong trains until that gains little, and "
-            "--over budget=1,4,16 shows whether this one lasts."
+            f"{gain:.0%}. --strong trains until that gains little, and --over budget=1,4,16 shows whether the verdict "
+            "lasts."
         )
     return warnings
 

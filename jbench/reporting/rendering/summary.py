@@ -36,7 +36,8 @@ def summary(findings: Findings, folder: Path | None = None, *, colour: bool = Tr
     cost = findings.whole.budget
     if cost.runs_trained or cost.runs_reused:
         fields.append(("runs", f"{cost.runs_trained:,} trained, {cost.runs_reused:,} reused, {cost.seconds:.1f} s"))
-    fields += [("speed", throughput.achieved(findings.rows)), ("faster", throughput.advice(findings.rows))]
+    if any(row.details.reproduce.plan == "accelerator" for row in findings.rows):
+        fields += [("speed", throughput.achieved(findings.rows)), ("faster", throughput.advice(findings.rows))]
     fields.append(("reuse", cost.reuse))
     last = f"report     {printable(folder / 'report.html')}" if folder else ""
     return terminal.lines(first, *tables, terminal.fields(fields), last)
