@@ -43,9 +43,13 @@ def capped(model, lr, ceiling):
 
 
 def few_of(cases, *, always):
-    """Cases for `parametrize`. Those that are not in `always` run only under `pytest -m exhaustive`."""
+    """Cases for `parametrize`. Those that are not in `always` are marked as slow."""
     assert set(always) <= set(cases), set(always) - set(cases)
-    return [case if case in always else pytest.param(case, marks=pytest.mark.exhaustive) for case in cases]
+    return [case if case in always else pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
+def all_of(cases, *, slow):
+    return few_of(cases, always=set(cases).difference(slow))
 
 
 def write(name, text):

@@ -37,7 +37,7 @@ def assert_lowers(track, arm, probes=()):
 
 
 # A transformer, a recurrent net with a solver, and probes that need eigenvalues.
-@pytest.mark.parametrize("name", few_of(built_in("ideas"), always=["muon", "koopman", "rotational"]))
+@pytest.mark.parametrize("name", few_of(built_in("ideas"), always=["rotational"]))
 def test_an_idea_with_its_track_and_probes_lowers_for_cuda_and_tpu(name):
     idea = jb.load_idea(name)
     assert_lowers(idea.track, idea.candidate, idea.probes)
@@ -84,6 +84,7 @@ def test_the_plan_compiles_three_shapes_an_arm_and_wastes_under_a_fifth(seeds):
         assert len(set(shapes)) <= 3 and sum(batches) > 0.8 * slots
 
 
+@pytest.mark.slow
 def test_an_error_on_one_host_ends_the_other_with_its_message():
     with socket.create_server(("127.0.0.1", 0)) as free:
         job = ("--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2)

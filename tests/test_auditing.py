@@ -142,6 +142,7 @@ def test_a_version_1_sweep_may_lack_its_settings():
     assert cli_json("verify", write("old.json", json.dumps(old)))["ok"]
 
 
+@pytest.mark.slow
 def test_the_released_command_as_users_get_it_repeats_its_scores():
     """The rotating arms amplify rounding: another JAX or CPU moves a seed by up to 20%, in the released code too."""
     released = jb.Report.load(DATA / "rotational2.json")

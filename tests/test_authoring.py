@@ -88,6 +88,7 @@ def test_a_slip_in_a_recipe_is_named(recipe, message, monkeypatch):
     assert "Traceback" in cli_json("check", file, code=1)["checks"][0]["detail"]
 
 
+@pytest.mark.slow
 def test_a_range_that_the_recipe_ignores_is_a_warning():
     file = quick_idea(optimizer="optax.adam(0.01), lambda net, x, y: ((y - y.T - (net(x) - net(x).T)) ** 2).mean()")
     assert statuses(cli_json("check", file), "warn") == ["tuning"]
@@ -95,6 +96,7 @@ def test_a_range_that_the_recipe_ignores_is_a_warning():
     assert [text.split(",")[0] for text in warnings if "every lr gave the same scores" in text] == ["For the idea arm"]
 
 
+@pytest.mark.slow
 def test_check_gives_the_warnings_about_a_table_before_any_experiment():
     rows = "".join(f"{i * 37 % 101 / 7},{'yes' if i in (20, 70) else 'no'}\n" for i in range(100))
     checked = cli_json("check", "optax:sgd", "--data", write("rare.csv", "a,y\n" + rows), "--target", "y")
@@ -102,6 +104,7 @@ def test_check_gives_the_warnings_about_a_table_before_any_experiment():
     assert "rare, with 2 of 100 rows" in warning
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["optimizer", "module", "loss"])
 def test_a_template_inherits_the_baseline_of_a_real_track(kind):
     cli("new", "mine", "--kind", kind)
@@ -115,6 +118,7 @@ def test_a_template_inherits_the_baseline_of_a_real_track(kind):
     assert "exists" in cli("new", "mine", code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_template_of_a_track_trains():
     cli("new", "mine", "--kind", "track")
     curve = cli_json("train", "mine.py", "--epochs", 3)["validation_curve"]

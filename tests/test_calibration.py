@@ -51,6 +51,7 @@ def test_a_planted_gain_is_found_and_covered(lower_is_better):
     assert all(planted[key]["rate"] > 0.8 for key in ("power", "coverage", "coverage_pct"))
 
 
+@pytest.mark.slow
 def test_auto_seeds_are_measured_with_64():
     rows = calibrate(subject("lean"), 2, [64], [20])["planted"]
     assert [(row["seeds"], row["mean_seeds"]) for row in rows] == [(64, 64), ("auto", 8)]
@@ -69,6 +70,7 @@ def test_a_closed_range_is_not_disguised():
     assert [each.name for each in placebos_of(arm(lr=jb.log_range(1e-3, 1, widen=False)))] == [RESEEDED]
 
 
+@pytest.mark.slow
 def test_placebos_of_a_tracks_own_baseline_score_as_it_does_with_batch_norm():
     class Normalised(nn.Module):
         @nn.compact
@@ -83,6 +85,7 @@ def test_placebos_of_a_tracks_own_baseline_score_as_it_does_with_batch_norm():
     np.testing.assert_allclose(evaluator.evaluate(placebo, [({"lr": 0.01}, 0)]).test, expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_command_trains_a_jax_track():
     write("tiny.py", "from support import TINY as track")
     result = cli_json("calibrate", "--track", "tiny.py", "--protocol", "classic", "--experiments", 3, "--rate-only")

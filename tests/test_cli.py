@@ -42,6 +42,7 @@ def test_only_the_same_experiment_overwrites_a_report():
     assert Path("a/report.json").read_bytes() != kept
 
 
+@pytest.mark.slow
 def test_a_jax_idea_is_the_same_experiment_until_its_code_changes():
     arguments = ("run", quick_idea(), "--out", "a", "--seeds")
     cli(*arguments, 6), cli(*arguments, 8)
@@ -129,6 +130,7 @@ def test_a_stored_screen_opens_and_keeps_its_identity():
     )
 
 
+@pytest.mark.slow
 def test_a_screen_goes_on_past_crashes_and_hangs():
     same = script_idea("baseline", "saving=1", "same.py")
     script_idea("good", "saving=2", "ideas/good.py")
@@ -149,6 +151,7 @@ def test_a_screen_goes_on_past_crashes_and_hangs():
     assert cli_json("verify", Path("out", rows["good"]["report"]))["ok"] and Path("out/screen.html").is_file()
 
 
+@pytest.mark.slow
 def test_a_screen_of_jax_ideas_takes_a_baseline_and_stores_its_runs():
     weak = write("weak.py", "from support import *\nidea = jb.Idea(LINE, capped.over(ceiling=[0.01]))")
     arguments = (quick_idea("good.py", "optax.adam(lr)"), "--baseline", weak, "--seeds", 10)

@@ -270,6 +270,7 @@ def test_without_that_store_a_process_still_leaves_at_once(monkeypatch):
     assert left == [2]
 
 
+@pytest.mark.slow
 def test_sigterm_to_a_host_that_waits_for_the_others_ends_them_all(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as free:
         job = ("--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2)

@@ -83,6 +83,7 @@ def test_series_in_another_order_are_not_paired():
     assert jb.compare(halves[:10], halves[10:]) == jb.compare(WIDE.adam, WIDE.mine)
 
 
+@pytest.mark.slow
 def test_compare_can_count_a_missing_score_as_the_worst_and_starts_no_trainer():
     write("scores.csv", WIDE.assign(mine=WIDE.mine.where(WIDE.seed != 7)).to_csv(index=False))
     script = "import sys; from jbench.cli import app; app(standalone_mode=False); assert 'flax' not in sys.modules"

@@ -142,6 +142,7 @@ def test_results_are_pytrees():
     chex.assert_shape([result.idea.test, result.idea.outputs["weights"], result.p_value], [(8,), (8, 3), ()])
 
 
+@pytest.mark.slow
 def test_the_core_needs_only_jax_and_chex_and_takes_sharded_keys():
     script = """
 import sys

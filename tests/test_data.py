@@ -349,6 +349,7 @@ def test_an_option_that_does_not_fit_is_refused(options, message):
         read(text(), **options)
 
 
+@pytest.mark.slow
 def test_scaling_is_fitted_on_each_seeds_training_rows():
     track = read(text())
     (x, y), _, (x_test, _) = splits(track)
@@ -440,6 +441,7 @@ def test_a_large_file_stays_compact_and_decodes_to_the_same_inputs(kind, monkeyp
             np.testing.assert_allclose(first, second, atol=1e-4, strict=True)
 
 
+@pytest.mark.slow
 def test_a_penalty_sees_the_same_inputs_and_a_large_file_scores_the_same(monkeypatch):
     track = large_file("table", monkeypatch)
     whole = dataclasses.replace(track, data=lambda key: track.data(key))
@@ -458,6 +460,7 @@ def test_nothing_is_unpickled():
         jb.data_track("arrays.npz")
 
 
+@pytest.mark.slow
 def test_a_table_reaches_a_verdict_and_one_edited_cell_is_seen():
     results = []
     command = ("run", "optax:sgd", "--data", "t.csv", "--target", "price", "--seeds", 8, "--epochs", 30)

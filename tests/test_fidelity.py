@@ -504,6 +504,7 @@ def test_a_wrong_return_is_told_from_an_error_inside_the_update(wrap):
         scored_by_jbench(wrap(optax.GradientTransformation(lambda w: (), lambda grads, state, params: None)))
 
 
+@pytest.mark.slow
 def test_a_traced_rate_trains_bfloat16_as_a_plain_number_does():
     def build(model, lr):
         return jb.Recipe(model, optax.apply_if_finite(contrib.schedule_free_adamw(lr), 1))

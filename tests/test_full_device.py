@@ -75,7 +75,7 @@ def test_seconds_do_not_depend_on_how_full_a_chunk_is_and_a_speedup_compares_one
     assert [width for _, width in chunks] == [8, 8, 56]
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_a_long_run_on_a_device_gives_up_each_state_and_keeps_its_scores():
     long = replace(LINE, steps=2000)
     wide, narrow = (jb.sweep(long, jb.adam, [{"lr": 0.01}], [0, 1], chunk=2, plan=plan) for plan in (WIDE, None))

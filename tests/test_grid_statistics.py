@@ -31,7 +31,7 @@ def assert_agrees(row, single):
         assert getattr(row, name) == pytest.approx(getattr(single, name), abs=1e-9)
 
 
-@pytest.mark.parametrize("n", [6, 9, 40])
+@pytest.mark.parametrize("n", [6, 9, pytest.param(40, marks=pytest.mark.slow)])
 def test_one_cell_agrees_with_compare(n):
     rng = np.random.default_rng(n)
     for lower, gain, kind in product((True, False), (0, 0.03), ("plain", "negative", "tied", "round zero", "wild")):

@@ -51,6 +51,7 @@ def test_a_condition_does_not_depend_on_the_others_and_the_baseline_is_trained_o
     assert alone.comparison == both.results[1]["comparison"] == wide.results[-1]["comparison"]
 
 
+@pytest.mark.slow
 def test_a_grid_grows_in_its_folder_and_trains_only_what_is_new():
     first, second = script_idea("first", "saving=1.3"), script_idea("second")
     small = cli_json("run", first, "--over", "budget=1,2", "--out", "out")
@@ -69,6 +70,7 @@ def test_an_idea_that_harms_somewhere_says_so_and_fails_the_requirement():
     assert "runs" in result.stderr.splitlines()[0] and "they take about" in result.stderr
 
 
+@pytest.mark.slow
 def test_auto_adds_seeds_until_every_idea_is_settled():
     assert run(FASTER, track=[ONE, TWO], seeds="auto").results[0]["comparison"]["n_pairs"] == 8
     assert {row["comparison"]["n_pairs"] for row in run(FASTER, PLACEBO, seeds="auto").results} == {64}
@@ -131,6 +133,7 @@ def test_verify_recomputes_a_grid(path, value, two_with_speed_ups):
     assert cli_json("verify", write("changed.json", json.dumps(changed)), code=1)["failures"]
 
 
+@pytest.mark.slow
 def test_a_jax_budget_is_a_multiple_of_the_epochs():
     idea = jb.Idea(LINE, capped.over(ceiling=[0.01]))
     grid = jb.benchmark(idea, 6, over={"budget": [1, 2]})

@@ -102,7 +102,7 @@ def test_max_runs_gives_the_total_first(blank_figures, monkeypatch):
     assert len(calls.read_text().splitlines()) <= 20
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_a_commit_that_only_ends_a_crash_has_no_verdict(blank_figures, monkeypatch):
     repositories.start(monkeypatch, "assert seed % 2")
     script()

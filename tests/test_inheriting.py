@@ -29,6 +29,7 @@ def scheduled(model, lr, schedule):
     return jb.Recipe(model, optax.adam(lambda step: lr * schedule(step), 0.5))
 
 
+@pytest.mark.slow
 def test_an_arm_that_only_inherits_trains_as_its_baseline():
     evaluator = JaxEvaluator(TINY)
 

@@ -50,6 +50,7 @@ def plain_adam(batch_at, steps, seed=3):
     return pytest.approx(float(loss(w, *drawn.splits.test)), rel=2e-3), np.array(losses)
 
 
+@pytest.mark.slow
 def test_a_budget_in_steps_agrees_with_a_plain_loop_and_has_curves():
     drawn = drawn_for(IN_STEPS, jax.random.key(3))
     (x, y), chosen = drawn.splits.train, [row[i : i + 16] for row in drawn.order for i in (0, 16, 32)]
@@ -74,6 +75,7 @@ class Killed(Exception):
     pass
 
 
+@pytest.mark.slow
 def test_a_run_that_is_cut_and_killed_scores_as_an_unbroken_one(monkeypatch):
     unbroken = JaxEvaluator(IN_STEPS).evaluate(jb.adam, RUNS)
     monkeypatch.setattr(traced_arms, "_LONG_STEPS", 1)
@@ -110,6 +112,7 @@ def test_a_slow_start_does_not_pass_for_the_pace_of_a_run():
     assert foretold[50] and all(seconds == pytest.approx(20, rel=0.1) for seconds in foretold if seconds)
 
 
+@pytest.mark.slow
 def test_a_probe_along_the_run_sees_the_weights_of_a_shorter_run():
     @jb.probe(along=True)
     def size(run):
@@ -128,6 +131,7 @@ def test_a_probe_along_the_run_sees_the_weights_of_a_shorter_run():
     np.testing.assert_allclose(at_ends["test"][:, 1], evaluator.evaluate(jb.adam, RUNS).test, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_batches_drawn_by_step_from_a_mapped_file():
     table = np.random.default_rng(0).normal(size=(20_000, 4)).astype(np.float32)
     table.tofile("table.bin")
@@ -156,6 +160,7 @@ def test_batches_drawn_by_step_from_a_mapped_file():
         JaxEvaluator(replace(track, batch_size=8))
 
 
+@pytest.mark.slow
 def test_augmentation_gets_a_new_key_each_step_and_the_recipes_follows_the_tracks():
     def noisy(key, x, y):
         return x + jax.random.normal(key, x.shape), y

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 import pytest
 import typer.main
-from support import ROOT, few_of
+from support import ROOT, all_of
 
 import jbench as jb
 from jbench.cli import app
@@ -51,14 +51,21 @@ def arms_on(page):
         yield arm, replace(small, steps=20)
 
 
-@pytest.mark.parametrize("page", WITH_CODE)
+THAT_TRAIN = [f"docs/{page}.md" for page in ("reference/api", "guides/grids", "guides/notebooks", "tutorials/pure")]
+EXAMPLES_THAT_TRAIN = [
+    f"jbench/{name}.py" for name in ("api", "runs", "probes", "reporting/report", "core/experiments")
+]
+
+
+@pytest.mark.parametrize("page", all_of(WITH_CODE, slow=THAT_TRAIN))
 def test_a_pages_code_runs_and_its_arms_can_be_traced(page):
     for arm, track in arms_on(page):
         fit = jax.eval_shape(partial(jb.fit, track, arm, arm.middle()), jax.random.key(0))
         assert fit.test.shape == (), arm.name
 
 
-@pytest.mark.parametrize("page", few_of(WITH_CODE, always=["README.md"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("page", WITH_CODE)
 def test_a_pages_arms_lower_the_loss(page):
     for arm, track in arms_on(page):
         scores = jb.sweep(track, arm, [arm.middle()], [0], chunk=1)
@@ -66,7 +73,7 @@ def test_a_pages_arms_lower_the_loss(page):
         assert np.isfinite(scores.test).all() and curve[-5:].mean() < curve[:5].mean(), arm.name
 
 
-@pytest.mark.parametrize("file", WITH_EXAMPLES)
+@pytest.mark.parametrize("file", all_of(WITH_EXAMPLES, slow=EXAMPLES_THAT_TRAIN))
 def test_the_examples_in_docstrings_hold(file):
     """An example of something public must bring its own imports. An internal one may use its module's names."""
     runner = doctest.DocTestRunner()
@@ -100,6 +107,7 @@ def test_every_command_in_the_manual_parses():
         COMMANDS[name].make_context(name, words)
 
 
+@pytest.mark.slow
 def test_the_examples_run():
     assert runpy.run_path(f"{ROOT}/examples/hyper_gradient.py")["scores"]
     runpy.run_path(f"{ROOT}/examples/test_regression.py")["test_the_shipped_optimizer_still_wins"]()

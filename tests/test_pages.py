@@ -86,6 +86,7 @@ def test_a_single_run(opened):
     assert faults(tab) == {} and tab.locator("svg").count() > 3
 
 
+@pytest.mark.slow
 def test_a_cell_of_a_grid_opens_its_row_by_keyboard(opened):
     ideas = [jb.Idea(ONE, learner(LONG.format(name), saving=1.3), baseline=BASELINE) for name in "xy"]
     doubtful = jb.ScriptTrack(TWO.name, warnings=[Serious("The labels leak.")])
@@ -103,6 +104,7 @@ def test_a_cell_of_a_grid_opens_its_row_by_keyboard(opened):
     assert faults(tab) == {}
 
 
+@pytest.mark.slow
 def test_a_large_comparison_is_one_picture(opened):
     rng = np.random.default_rng(0)
     lines = [

@@ -71,7 +71,7 @@ def test_a_plug_in_uses_the_public_api_alone(path):
 
 
 # The ideas below train on the others.
-@pytest.mark.parametrize("name", few_of(TRACKS, always=["mnist1d", "tabular", "vision"]))
+@pytest.mark.parametrize("name", few_of(TRACKS, always=["tabular"]))
 def test_a_track_can_be_learned_and_leaves_room(name):
     evaluator, run = JaxEvaluator(jb.load_track(name), jb.Plan(chunk=1)), [({"lr": 0.02}, 0), ({"lr": 0.01}, 1)]
     score, constant = evaluator.evaluate(jb.adam, run).test.mean(), evaluator.constant(jb.adam, run).mean()
@@ -91,6 +91,7 @@ def test_a_tracks_sizes_noise_and_metric_can_be_set(name):
     assert any((a != b).any() for a, b in zip(splits[0].train, splits[1].train, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRACED)
 def test_a_variant_and_its_probes_trace_on_its_track(name):
     idea = jb.load_idea(name)
@@ -152,37 +153,43 @@ def confirmed(name, lr=0.01, **axes):
 MAIN = ["koopman", "contraction", "tangent", "gated_lift"]
 
 
-@pytest.mark.parametrize("name", few_of([*MAIN, "tangent:equivariant", "gated_lift:selective"], always=MAIN))
+@pytest.mark.parametrize("name", few_of([*MAIN, "tangent:equivariant", "gated_lift:selective"], always=["tangent"]))
 def test_an_ideas_predictions_hold(name):
     assert confirmed(name) == [True, True]
 
 
-@pytest.mark.parametrize("name", few_of(["rotational", "rotational:arnoldi"], always=["rotational"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["rotational", "rotational:arnoldi"])
 def test_the_rotations_signature_holds(name):
     assert confirmed(name, lr=0.003)[0]
 
 
+@pytest.mark.slow
 def test_a_rotation_along_the_gradient_is_not_confirmed(monkeypatch):
     monkeypatch.setattr(rotational, "skew", lambda g, u: g)
     assert confirmed("rotational", lr=0.001) == [False, False]
 
 
+@pytest.mark.slow
 def test_euler_in_place_of_cayley_and_no_coupling_are_not_confirmed(monkeypatch):
     monkeypatch.setattr(koopman, "cayley", lambda generator, h, blocks: jnp.eye(len(generator)) + h * generator)
     assert confirmed("koopman", coupling=[0.0], features=[16]) == [False, False]
 
 
+@pytest.mark.slow
 def test_a_layer_that_outgrows_its_gains_and_no_penalty_are_not_confirmed(monkeypatch):
     step = contraction.RoutedCell.step
     monkeypatch.setattr(contraction.RoutedCell, "step", lambda cell, h, x, key: step(cell, h, x, key) + 1.3 * h)
     assert confirmed("contraction", lr=1e-4, weight=[0.0]) == [False, False]
 
 
+@pytest.mark.slow
 def test_projecting_on_a_fixed_plane_is_not_confirmed(monkeypatch):
     monkeypatch.setattr(tangent, "project", lambda v, normal, strength=1: v.at[..., 2].set(0))
     assert confirmed("tangent") == [False, False]
 
 
+@pytest.mark.slow
 def test_a_quadratic_proxy_and_a_shut_gate_are_not_confirmed(monkeypatch):
     monkeypatch.setattr(gated_lift, "cubic_proxy", lambda x: gated_lift.size(gated_lift.monomials(x, 2)))
     assert confirmed("gated_lift", threshold=[1.0]) == [False, False]

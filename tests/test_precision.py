@@ -128,6 +128,7 @@ def test_each_precision_has_its_own_results_and_the_same_data():
     assert len({(arm.source.digest, arm.start.digest) for arm in arms}) == 1
 
 
+@pytest.mark.slow
 def test_the_report_records_the_precision_and_a_rerun_takes_it(blank_figures):
     report = cli_json("run", quick_idea(), "--precision", "bfloat16", "--protocol", "classic", "--out", "out")
     assert report["bench_report"]["reproduce"]["precision"] == "bfloat16"
@@ -171,6 +172,7 @@ class Stateful(nn.Module):
         return x + nn.Dropout(0.5, deterministic=not train)(jnp.zeros_like(x))
 
 
+@pytest.mark.slow
 def test_remat_and_scan_change_no_weight_gradient_or_state():
     learned = plug_in("ideas", "no_rotary").Learned()
     plain = models.Transformer(11, 8, 2, models.Attention(4), Stateful(), positions=learned)
@@ -261,7 +263,7 @@ def test_attention_is_fused_only_in_bfloat16_and_without_a_bias(with_kernel):
     assert count("bfloat16", plug_in("ideas", "no_rotary").ALiBi()) == 0
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_a_chunk_with_fused_attention_lowers_for_cuda_and_second_derivatives_step_aside(with_kernel):
     @jb.arm(lr=LR)
     def curious(model, lr):

@@ -77,6 +77,7 @@ def test_leakage_and_equivariance_error():
     assert probes.equivariance_error(jnp.sin, ONES, jnp.negative) == pytest.approx(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lr", "heat"), [(0.02, 1), (0.3, 1), (0.02, 2)])
 def test_the_fluctuation_response_residual_of_a_noisy_quadratic(lr, heat):
     hessian, mobility = np.diag([1.0, 2.0]), np.array([[1, -0.6], [0.6, 1]])

@@ -86,12 +86,14 @@ def test_diverged_seeds_are_charged_and_probes_judge_the_rest():
     assert abs(bench["off"]["scaffolding"]["delta_pct"]) < 0.1 < bench["off"]["effect"]["delta_pct"]
 
 
+@pytest.mark.slow
 def test_an_idea_that_always_diverges_harms_and_confirms_nothing():
     report = run(fragile.over(risk=[1.0]), probes=[fits, linear])
     assert (report.practical_verdict, report.mechanism_ok) == ("harms", 0)
     assert any("every pilot run diverged" in warning for warning in report.warnings)
 
 
+@pytest.mark.slow
 def test_auto_stops_when_clear_and_its_interval_follows_its_threshold():
     def against_baseline(arm, **options):
         return run(arm, "auto", track=ONE, baseline=BASELINE, cache=False, **options)
@@ -112,6 +114,7 @@ def test_classic_chooses_on_test_scores_and_says_so():
     assert "biased" in report.warnings[0]
 
 
+@pytest.mark.slow
 def test_unequal_cost_is_a_warning_and_the_weights_are_at_hand():
     wide = jb.models.MLP(hidden=(32,))
     report = run(jb.arm(lr=LR)(lambda model, lr: jb.Recipe(wide, optax.adam(lr))), 6)
@@ -128,6 +131,7 @@ def test_too_few_seeds_give_no_verdict():
         run(capped, 5)
 
 
+@pytest.mark.slow
 def test_probes_along_the_run_and_without_a_prediction_reach_the_report_and_the_page():
     @jb.probe(along=True)
     def size(run):
@@ -144,6 +148,7 @@ def test_probes_along_the_run_and_without_a_prediction_reach_the_report_and_the_
     assert all(mark in page for mark in ('id="probes"', 'id="validation"', "no prediction"))
 
 
+@pytest.mark.slow
 def test_strong_searches_one_baseline_for_all_ideas_and_says_so():
     same = jb.arm(lr=jb.log_range(1e-4, 1e-1))(lambda model, optimizer: jb.Recipe(model, optimizer))
     report = run(same, 6, strong=True, epochs=3)

@@ -196,6 +196,7 @@ idea = jb.Idea(jb.ScriptTrack("toy"), *arms)
 SHARDED = "w = lax.with_sharding_constraint(w, jax.NamedSharding(Mesh(jax.devices(), 'x'), jax.P('x')))"
 
 
+@pytest.mark.slow
 def test_the_commands_serve_a_pure_arm_and_four_devices_give_the_same_scores(blank_figures):
     write("idea.py", IDEA.format(constraint="", batched=True))
     write("sharded.py", IDEA.format(constraint=SHARDED, batched=False))

@@ -47,6 +47,7 @@ def grid():
     return jb.benchmark(ideas, track=[ONE, TWO], over={"budget": [1, 4]}, speedup=True, cache=False)
 
 
+@pytest.mark.slow
 def test_an_invalid_experiment_gets_a_page_and_no_paper(report):
     data = report.to_dict()
     data["bench_report"]["invalid"] = "The baseline is no better than a constant."
@@ -99,11 +100,13 @@ def test_a_stored_version_2_report_opens_whole():
     assert jb.Report.load("version2.json").to_dict() == json.loads((DATA / "version2.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_page_stays_small_with_hundreds_of_seeds():
     many = jb.benchmark(jb.Idea(TINY, fragile, probes=[fits]), 512, cache=False)
     assert len(report_page(many)) < 150_000
 
 
+@pytest.mark.slow
 def test_the_paper_files_of_a_grid_compile_and_say_what_was_done(grid):
     grid.save("run/report.json")
     files = {Path(name).name for name in cli_json("report", "run", "--paper")["files"]}
@@ -153,6 +156,7 @@ def test_long_units_are_wrapped_in_latex(grid):
     assert [re.findall("[a-z]+ ", line) for line in lines[1:]] == [["squared ", "cross "], ["error ", "entropy "]]
 
 
+@pytest.mark.slow
 def test_a_grid_of_budgets_states_its_training_once_and_what_the_idea_inherits():
     grid = jb.benchmark(
         "optax:lion", 6, track=replace(LINE, baseline=jb.adamw), over={"budget": [1, 2]}, protocol="lean"

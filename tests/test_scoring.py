@@ -29,6 +29,7 @@ def test_soft_labels_agree_with_optax():
     )
 
 
+@pytest.mark.slow
 def test_padded_sequences_train_and_score_as_their_real_tokens_do():
     rng = np.random.default_rng(0)
     x, real = rng.normal(size=(10, 6, 2)).astype(np.float32), np.arange(6) < rng.integers(0, 7, (10, 1))
@@ -47,6 +48,7 @@ def test_padded_sequences_train_and_score_as_their_real_tokens_do():
     np.testing.assert_allclose(moved.params["bias"], -0.5 * gradient, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_blocks_give_the_score_the_objective_and_the_curvature_of_the_whole(monkeypatch):
     track = replace(TINY, batch_size=7, model=jb.models.MLP(hidden=(8,), activation=jnp.tanh))
     recipe = jb.Recipe(track.model, optax.identity(), lambda net, x, y: net(x)[:, 0] ** 2)

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 from optax import contrib
-from support import TINY, cli_json, few_of, write
+from support import TINY, all_of, cli_json, write
 
 import jbench as jb
 from jbench.plugins import optax_arms
@@ -67,7 +67,7 @@ def steps_down_a_bowl(recipe):
     return np.array(steps)
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", all_of(OPTIMIZERS, slow=["lbfgs"]))
 def test_a_name_takes_the_very_steps_of_that_optimizer(name):
     expected = BY_HAND[name]() if name in BY_HAND else attrgetter(name)(optax)(RATE)
     recipe = jb.load_idea(f"optax:{name}").candidate.build(None, lr=RATE, key=KEY)
@@ -78,19 +78,8 @@ def test_a_name_takes_the_very_steps_of_that_optimizer(name):
 
 
 # One for each thing that an optimizer can ask of the training loop.
-FAMILIES = [
-    "lbfgs",  # The objective.
-    "lookahead",  # Two sets of weights.
-    "scale_by_adam",  # A sign and a rate.
-    "contrib.dpsgd",  # Each example's gradient, and a key.
-    "contrib.momo",  # The loss.
-    "contrib.sam",  # Gradients at other weights.
-    "contrib.schedule_free_sgd",  # Other weights to score.
-    "contrib.sophia",  # Second derivatives.
-]
-
-
-@pytest.mark.parametrize("name", few_of(OPTIMIZERS, always=FAMILIES))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OPTIMIZERS)
 def test_every_optax_optimizer_lowers_the_loss(name):
     arm = jb.load_idea(f"optax:{name}").candidate
     rates = np.geomspace(arm.space["lr"].low * 10, arm.space["lr"].high * 10, 13)
@@ -141,6 +130,7 @@ def test_a_refusal_names_its_reason(name, reason):
         jb.load_idea(f"optax:{name}")
 
 
+@pytest.mark.slow
 def test_stock_optimizers_as_idea_and_baseline_with_their_own_arguments():
     track = write("tiny.py", "from support import TINY as track")
     sets = ("--set", "momentum=0.5,0.9", "--set", "baseline.weight_decay=0")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 import pytest
-from support import LINE, cli, cli_json, few_of, finish, quick_idea, scores, start, write
+from support import LINE, cli, cli_json, finish, quick_idea, scores, start, write
 
 import jbench as jb
 from jbench.execution import store
@@ -34,6 +34,7 @@ def test_only_what_is_new_is_trained():
     assert budget(other)[1] == 8 * 5 + 4 * len(first.bench_report["baseline"]["sweep"])
 
 
+@pytest.mark.slow
 def test_damaged_entries_are_computed_again():
     first = jb.benchmark(quick_idea(), 8)
     for i, path in enumerate(chunks()[::2]):
@@ -112,18 +113,21 @@ def test_each_idea_gets_its_own_helper_also_when_a_function_imports_it():
     assert seen == [1, 2, 33]
 
 
+@pytest.mark.slow
 def test_a_python_callback_is_never_stored():
     top = "import jax\nsame = lambda lr: jax.pure_callback(lambda v: v, lr, lr, vmap_method='expand_dims')"
     jb.benchmark(quick_idea(optimizer="optax.adam(same(lr))", top=top), 6)
     assert budget(jb.benchmark("idea.py", 6))[0] >= 6 * 5
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_names_the_way_out(monkeypatch):
     monkeypatch.setenv("JBENCH_CACHE_DIR", write("a-file", "") + "/cache")
     assert "--no-cache" in cli("run", quick_idea(), code=2).stderr
     cli("run", "idea.py", "--no-cache", "--seeds", 6)
 
 
+@pytest.mark.slow
 def test_the_cache_is_measured_moved_and_cleared(monkeypatch):
     jb.benchmark(quick_idea(), 6)
     mine = Path(write("cache/results/mine.txt", ""))
@@ -133,6 +137,7 @@ def test_the_cache_is_measured_moved_and_cleared(monkeypatch):
     assert cli_json("cache", "--clear")["bytes"]["results"] == 0 and mine.exists()
 
 
+@pytest.mark.slow
 def test_a_killed_and_an_interrupted_run_resume():
     arguments = ("run", quick_idea(), "--seeds", 300, "--json")
     for how, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130)):
@@ -149,7 +154,8 @@ def test_a_killed_and_an_interrupted_run_resume():
 DEVICES = {"two hosts of two devices": "4", "two hosts": "2", "four devices": "4", "two processes on one store": "1"}
 
 
-@pytest.mark.parametrize("layout", few_of(DEVICES, always=["two hosts of two devices", "two processes on one store"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", DEVICES)
 def test_other_layouts_give_the_same_scores(layout):
     arguments = ("run", quick_idea(), "--seeds", 7, "--chunk", 8, "--json")
     if layout == "four devices":

@@ -61,6 +61,7 @@ def test_a_float_can_shape_the_initial_weights():
     assert large > 1e3 * small
 
 
+@pytest.mark.slow
 def test_the_accelerator_plan_trains_all_at_once_or_what_fits():
     expected, chunks = jb.sweep(TINY, jb.adam, RATES, range(10)).test, []
     for memory in (None, 100_000):
@@ -101,6 +102,7 @@ def test_running_out_of_memory_halves_the_chunk(monkeypatch):
     assert len(widths) == 3 and widths[0] == 32
 
 
+@pytest.mark.slow
 def test_data_that_all_seeds_share_is_held_once():
     fixed = jax.tree.map(np.asarray, data(jax.random.key(0)))
     evaluator = JaxEvaluator(replace(TINY, data=jax.jit(lambda key: fixed)))
@@ -154,11 +156,13 @@ def test_a_weight_gradient_keeps_its_value_and_becomes_a_plain_matmul_from_the_n
     assert any(eqn.primitive is lax.optimization_barrier_p and matmul.invars[0] in eqn.outvars for eqn in eqns)
 
 
+@pytest.mark.slow
 def test_a_convolutional_run_repeats_exactly():
     scores = jb.sweep(replace(jb.load_track("vision"), epochs=1), jb.adam, RATES[:1], [3] * 6).test
     assert np.isfinite(scores).all() and len(np.unique(scores)) == 1
 
 
+@pytest.mark.slow
 def test_no_batched_lapack_call_is_left_to_hang():
     def batched(f, *arguments):
         text = jax.jit(f).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()

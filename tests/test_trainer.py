@@ -29,7 +29,9 @@ LINEAR = jb.Model(linear, lambda v, x, key, train: v["squash"](x[:, v["columns"]
 WHOLE = replace(TINY, model=LINEAR, batch_size=40)
 
 
-@pytest.mark.parametrize("track", [TINY, replace(TINY, steps=43)], ids=["epochs", "steps"])
+@pytest.mark.parametrize(
+    "track", [pytest.param(TINY, marks=pytest.mark.slow), replace(TINY, steps=43)], ids=["epochs", "steps"]
+)
 def test_a_run_cut_into_segments_equals_fit(track):
     run, whole = jb.trainer(track, jb.adam, RATE), jb.fit(track, jb.adam, RATE, 3)
     state = run.init(jax.random.key(3))
@@ -41,6 +43,7 @@ def test_a_run_cut_into_segments_equals_fit(track):
     chex.assert_trees_all_close(run.finish(counted), whole, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", [jb.adam, jb.adamw])
 def test_the_gradient_through_a_run_is_its_slope_though_a_weight_has_no_gradient(arm):
     dead = jb.Model(lambda key, x: (linear(key, x), jnp.ones(1)), lambda v, *rest: LINEAR.apply(v[0], *rest) + 0 * v[1])

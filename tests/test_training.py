@@ -77,6 +77,7 @@ def test_a_vmapped_run_and_fit_agree_with_a_plain_loop(plain_adam):
     assert fit.train_curve.shape == (6,) and fit.validation_curve[-1] == pytest.approx(float(fit.validation))
 
 
+@pytest.mark.slow
 def test_lbfgs_agrees_with_a_plain_loop():
     """In float64: on mini-batches L-BFGS magnifies float32's rounding to a few percent of the score."""
 
@@ -93,6 +94,7 @@ def test_lbfgs_agrees_with_a_plain_loop():
         assert got.dtype == np.float64 and got == plain_loop(optax.lbfgs(), extras, model=Double(), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_schedule_free_in_a_chain_is_scored_at_its_evaluation_weights():
     def make(lr):
         return optax.chain(optax.clip(10.0), optax.contrib.schedule_free_adamw(lr))
@@ -102,6 +104,7 @@ def test_schedule_free_in_a_chain_is_scored_at_its_evaluation_weights():
     assert got != plain_loop(make(0.05))
 
 
+@pytest.mark.slow
 def test_averaged_weights_are_scored():
     def tracking(steps, state, w):
         return steps, jax.tree.map(lambda a, w, s: 0.8 * a + 0.2 * (w + s), state, w, steps)
@@ -111,6 +114,7 @@ def test_averaged_weights_are_scored():
     assert one(lambda model, lr: jb.Recipe(model, jb.averaged(optax.adam(lr), 0.8))) == expected
 
 
+@pytest.mark.slow
 def test_a_penalty_and_a_schedule_over_the_steps():
     @jb.arm(lr=LR)
     def decayed(model, lr, steps):
@@ -123,6 +127,7 @@ def test_a_penalty_and_a_schedule_over_the_steps():
     assert jb.sweep(TINY, decayed, [{"lr": 0.05}], [3]).test[0, 0] == expected
 
 
+@pytest.mark.slow
 def test_an_optimizers_noise_differs_between_seeds():
     noise_only = arm_of(
         lambda model, lr: jb.Recipe(model, optax.chain(optax.scale(0.0), optax.add_noise(lr, 0, key=0)))
@@ -161,6 +166,7 @@ def nnx_mode(train):
     return {"nnx_method": lambda module, x: (module.train if train else module.eval)() or module(x)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "mode"), [(Linen(), lambda train: {"train": train}), (nnx.bridge.to_linen(Nnx), nnx_mode)]
 )
@@ -217,6 +223,7 @@ def test_a_wrapper_does_not_switch_off_the_training_mode(model):
     assert (plain[0] != plain[1]).all()
 
 
+@pytest.mark.slow
 def test_evaluation_weights_keep_batchnorm_statistics_by_the_models_own_rule():
     halved = arm_of(lambda _, lr: jb.Recipe(Linen(), optax.sgd(lr), eval_params=lambda _, w: optax.tree.scale(0.5, w)))
     _, batches, variables = seed(Linen())
@@ -228,11 +235,13 @@ def test_evaluation_weights_keep_batchnorm_statistics_by_the_models_own_rule():
     np.testing.assert_allclose([stats["mean"], stats["var"]], [mean, variance], rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_average_that_changes_nothing_scores_as_its_optimizer_with_batchnorm():
     plain = one(lambda _, lr: jb.Recipe(Linen(), optax.adam(lr)))
     assert one(lambda _, lr: jb.Recipe(Linen(), jb.averaged(optax.adam(lr), 0.0))) == pytest.approx(plain, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_pytrees_attention_and_all_that_a_penalty_can_use():
     class Attending(nn.Module):
         @nn.compact
@@ -256,6 +265,7 @@ def test_pytrees_attention_and_all_that_a_penalty_can_use():
     assert free < 0.3 < held
 
 
+@pytest.mark.slow
 def test_a_hyper_gradient_agrees_with_a_difference_quotient():
     smooth = replace(TINY, batch_size=20, model=jb.models.MLP(hidden=(8,), activation=jnp.tanh))
     sgd = arm_of(lambda model, lr: jb.Recipe(model, optax.sgd(lr)))

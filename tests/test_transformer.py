@@ -43,6 +43,7 @@ def test_rotary_positions_multiply_each_pair_by_a_complex_phase():
     np.testing.assert_allclose(jax.jit(models.Rotary(base=100).rotate)(x), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_swapped_parts_leave_the_other_weights_as_they_were():
     class Sigmoid(models.Attention):
         def mix(self, query, key, value, positions):

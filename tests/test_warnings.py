@@ -59,6 +59,7 @@ def test_a_voiding_warning_takes_the_headline(grid):
     assert verify(jb.Report(hidden | {"voiding_warnings": [], "worked": True})).failures
 
 
+@pytest.mark.slow
 def test_require_and_a_screen_heed_the_weights():
     write("void.py", FILE.replace("WARNING", f"Voiding({VOID!r})"))
     write("doubt.py", FILE.replace("WARNING", f"Serious({DOUBT!r})"))
