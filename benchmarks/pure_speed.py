@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from common import ROOT, answer, publish, table
@@ -45,9 +46,25 @@ def warm() -> dict[str, float]:
     arms, keys = (pinn(False), pinn(True)), jax.random.split(jax.random.key(0), SEEDS)
     ours = jax.jit(lambda keys: core.experiment(*arms, {"lr": core.log_range(LOW, HIGH)}, keys))
     rates = jnp.tile(jnp.geomspace(LOW, HIGH, 21), (SEEDS, 1))
-    by_hand = jax.jit(lambda keys, rates: [jax.vmap(jax.vmap(arm, (None, 0)))(keys, rates) for arm in arms])
-    turns = [(timed(lambda: ours(keys)), timed(lambda: by_hand(keys, rates))) for _ in range(6)][1:]
-    return {"ours": min(each[0] for each in turns), "theirs": min(each[1] for each in turns)}
+
+    def batch(arm: Callable[..., Any], keys: Any, rates: Any) -> Any:
+        return jax.vmap(jax.vmap(arm, (None, 0)))(keys, rates)
+
+    @jax.jit
+    def at_once(keys: Any, rates: Any) -> Any:
+        return [batch(arm, keys, rates) for arm in arms]
+
+    @jax.jit
+    def in_rounds(keys: Any, rates: Any) -> Any:
+        return [jax.lax.map(partial(batch, arm, keys), jnp.stack(jnp.split(rates, 3, axis=1))) for arm in arms]
+
+    calls = {
+        "ours": partial(ours, keys),
+        "rounds": partial(in_rounds, keys, rates),
+        "once": partial(at_once, keys, rates),
+    }
+    turns = [{name: timed(call) for name, call in calls.items()} for _ in range(6)][1:]
+    return {name: min(turn[name] for turn in turns) for name in calls}
 
 
 def cold_sketch() -> dict[str, float]:
@@ -137,9 +154,8 @@ def main() -> None:
     core, rl = apart("warm"), apart("ppo")
     cold = [apart(name)["seconds"] for name in ("cold_benchmark", "cold_sketch")]
     rows = [
-        beside(
-            "`core.experiment` on the PINN, warm, against a `vmap` of as many runs", core["ours"], core["theirs"], "s"
-        ),
+        beside("`core.experiment` on the PINN, warm, against three `vmap`s in turn", core["ours"], core["rounds"], "s"),
+        beside("the same, against one `vmap` of all the runs", core["ours"], core["once"], "s"),
         beside("`jb.benchmark` on the PINN, cold, against the sketch, with imports", *cold, "s"),
         beside("rejax's PPO, against Optuna", rl["ours"], rl["theirs"], "runs/s"),
         *(
