@@ -161,7 +161,7 @@ def _lists(over: Over) -> dict[str, list[Any]]:
 
 def _apart(at: Mapping[str, Any]) -> dict[str, Any]:
     """A condition with each name by itself: "a,b" at "1:2" is a at 1 and b at 2."""
-    apart = {}
+    apart: dict[str, Any] = {}
     for names, value in at.items():
         values = list(map(loading.literal, str(value).split(":"))) if "," in names else [value]
         if len(values) != len(names.split(",")) or ("," in names and "" in values):
