@@ -1,4 +1,4 @@
-"""Verdicts and placebos in bfloat16, for docs/performance.md. It takes about half an hour on 2 cores, and resumes.
+"""Verdicts and placebos in bfloat16, for docs/performance.md. It takes about 20 minutes on 2 cores, and resumes.
 
 usage: python benchmarks/bfloat16.py
 """
@@ -6,19 +6,19 @@ usage: python benchmarks/bfloat16.py
 from calibration import false_verdicts
 from common import jbench, publish, table
 
-EXPERIMENTS = 400
+EXPERIMENTS = 200
 
 
-def verdict(idea: str, precision: str) -> list[str]:
-    report = jbench("run", idea, "--track", "language", "--precision", precision)
+def verdict(idea: str) -> list[str]:
+    report = jbench("run", idea, "--track", "language", "--precision", "bfloat16")
     found = report["bench_report"]["comparison"]
     change = f"{found['delta_pct']:+.2f}% ({found['ci_low_pct']:+.2f}% to {found['ci_high_pct']:+.2f}%)"
-    return [f"`{idea}`", precision, report["practical_verdict"], change, f"{found['p_value']:.2g}"]
+    return [f"`{idea}`", report["practical_verdict"], change, f"{found['p_value']:.2g}"]
 
 
 def main() -> None:
-    rows = [verdict(idea, precision) for idea in ("muon", "swiglu") for precision in ("float32", "bfloat16")]
-    publish("performance.md", "bfloat16", table(["idea", "precision", "verdict", "change in test loss", "p"], rows))
+    rows = [verdict(idea) for idea in ("muon", "swiglu")]
+    publish("performance.md", "bfloat16", table(["idea", "verdict in bfloat16", "change in test loss", "p"], rows))
     options = ("--precision", "bfloat16", "--rate-only", "--seeds", 8, "--experiments", EXPERIMENTS)
     placebos = jbench("calibrate", "--track", "tabular", *options)
     publish("performance.md", "bfloat16-placebos", false_verdicts([8], placebos))

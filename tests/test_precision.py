@@ -225,10 +225,13 @@ def test_on_a_gpu_muon_takes_one_loop_for_each_shape(monkeypatch):
 
 
 def test_weights_that_are_drawn_together_keep_their_values():
-    model = models.Transformer(11, 8, 1, models.Attention(4))
+    model = models.Transformer(11, 8, 1, models.Attention(4), remat=True)
 
     def start(key):
         return model.init(jax.random.fold_in(key, 1), TOKENS)
+
+    def plain(key):
+        return model.clone(remat=False).init(jax.random.fold_in(key, 1), TOKENS)
 
     def draws(function):
         return [eqn.primitive.name for eqn in equations(trace(function, key).jaxpr.eqns)].count("random_bits")
@@ -236,7 +239,7 @@ def test_weights_that_are_drawn_together_keep_their_values():
     key = jax.random.key(0)
     assert draws(drawing_together(start)) == draws(start) - 3  # The attention's four matrices.
     jax.tree.map(
-        partial(np.testing.assert_allclose, rtol=1e-6), jax.jit(drawing_together(start))(key), jax.jit(start)(key)
+        partial(np.testing.assert_allclose, rtol=1e-6), jax.jit(drawing_together(start))(key), jax.jit(plain)(key)
     )
 
 

@@ -218,7 +218,8 @@ class Transformer(nn.Module):
         if self.scan and not self.is_initializing():
             x = _scanned(self, names, x)
         else:
-            block: Any = nn.remat(Block) if self.remat else Block
+            # Inside `remat` the first weights could not be drawn together, and would take minutes to compile for a GPU.
+            block: Any = nn.remat(Block) if self.remat and not self.is_initializing() else Block
             for name in names:
                 x = block(*_parts(self), name=name)(x, self.positions)
         return linear(self.norm(x), self.vocabulary, "head")
