@@ -93,7 +93,8 @@ def muon(rate: Callable[[Array], Array], rest: Any, momentum: float = 0.95) -> o
     def update(grads: Any, state: MuonState, params: Any, *, value_fn: Any, **_: Any) -> tuple[Any, MuonState]:
         hidden = hidden_matrices(value_fn, params)
         smoothed, momentum_state = nesterov.update(grads, state.momentum)
-        matrices = orthogonalise_each({name: as_matrix(name, by_name(smoothed)[name]) for name in hidden})
+        means = by_name(smoothed)
+        matrices = orthogonalise_each({name: as_matrix(name, means[name]) for name in hidden})
         directions, steps, others = [], [], []
         for name, gradient in by_name(grads).items():
             zero = jnp.zeros_like(gradient)

@@ -69,10 +69,11 @@ def assembled(experiment: Experiment, progress: Progress | None = None) -> Itera
 def _entry(experiment: Experiment, idea: Idea, task: Task, at: dict[str, Any], source: AnyTrack | str) -> Entry:
     track: Any = idea.track
     default = default_baseline(track, idea.candidate, idea.baseline)
-    for name, value in _apart(at).items():
+    condition = _apart(at)
+    for name, value in condition.items():
         if name != "budget" and not name.startswith("track."):
             idea, default = _at_axis(idea, default, name, value)
-    budget = float(_apart(at).get("budget", 1))
+    budget = float(condition.get("budget", 1))
     warnings = []
     rebudgeted = budget != 1 or experiment.has_own_budget
     if experiment.is_strong:
@@ -150,9 +151,8 @@ def _lists(over: Over) -> dict[str, list[Any]]:
         if all(is_number(value) for point in apart for value in point.values()):
             listed.sort(key=lambda value: list(_apart({name: value}).values()))
         lists[name] = listed
-    if twice := [
-        name for name, uses in Counter(part for name in lists for part in name.split(",")).items() if uses > 1
-    ]:
+    uses = Counter(name for names in lists for name in names.split(","))
+    if twice := [name for name in uses if uses[name] > 1]:
         raise JbenchError(f"--over gives {twice[0]} twice. Name it once.")
     if math.prod(map(len, lists.values())) > MAX_ENTRIES:
         raise JbenchError(f"--over makes more than {MAX_ENTRIES:,} conditions, which is the limit. List fewer values.")

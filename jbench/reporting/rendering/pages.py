@@ -118,5 +118,5 @@ def _spread(values: Iterable[float | None], diverged: Iterable[int]) -> str:
     return middle if low == high else f"{middle} ({low} to {high})"
 
 
-_PAGES.globals.update(wording=wording, cautions=cautions, summary=summary, sketches=sketches, svg=_svg, spread=_spread)
-_PAGES.globals.update(achieved=throughput.achieved)
+_PAGES.globals.update(wording=wording, cautions=cautions, summary=summary, sketches=sketches, throughput=throughput)
+_PAGES.globals.update(svg=_svg, spread=_spread)
