@@ -49,6 +49,7 @@ class Surface:
     wilder_above: bool = False  # whether the noise grows with the rate, to three times its size a decade up
     heavy_tails: bool = False
     failing: float = 0.0  # the chance that a run diverges
+    failing_seeds: float = 0.0  # the share of seeds on which every run diverges
     one_score: bool = False
     noisier: float = 1.0  # the placebo's noise, over the baseline's
 
@@ -70,10 +71,12 @@ SURFACES = {
     "shallow, 8": Surface(bowl),
     "nearly noiseless": Surface(lambda x, y, xp: 3000 * lopsided(x, xp), wilder_above=True, gain=20),
     "a cliff": Surface(lambda x, y, xp: xp.where(x > 0.2, xp.nan, 10 * x**2), gain=1.2),
+    "a narrow window": Surface(lambda x, y, xp: xp.minimum(200 * x**2, 20), gain=1.5),
     "heavy tails": Surface(bowl, heavy_tails=True, gain=1.5),
     "chance divergence": Surface(bowl, failing=0.3),
     "one score": Surface(bowl, one_score=True, gain=1.5),
     "one score, twice the noise": Surface(bowl, one_score=True, noisier=2.0, gain=2.5),
+    "one score, failing seeds": Surface(bowl, one_score=True, failing_seeds=0.1, gain=1.5),
     "two coupled ranges": Surface(lambda x, y, xp: 20 * (x + y) ** 2 + 4 * y**2, TWO_RANGES),
     "a list in both arms": Surface(lambda x, y, xp: 20 * (x + 0.15 * y) ** 2 + 0.4 * (y - 1.2) ** 2, MOMENTA),
     "a plateau in the second range": Surface(lambda x, y, xp: 20 * x**2 + 8 * xp.maximum(x + y, 0) ** 2, TWO_RANGES),
@@ -108,7 +111,8 @@ def of_the_core(surface: Surface, experiments: int) -> tuple[Array, str]:
             own = jax.random.fold_in(key, setting ^ jax.lax.bitcast_convert_type(optimum[0], jnp.uint32))
             normals = jax.random.normal(own, (5 if surface.heavy_tails or surface.failing else 3,))
             validation, test = scores(surface, lr, other, optimum, normals, noise, jnp)
-            seed_effect = 3 * jax.random.normal(key)
+            fails = jax.random.bernoulli(jax.random.fold_in(key, 1), surface.failing_seeds)
+            seed_effect = jnp.where(fails, jnp.nan, 3 * jax.random.normal(key))
             both = {"validation": validation + seed_effect, "test": test + seed_effect}
             return both["validation"] if surface.one_score else both
 
@@ -141,7 +145,9 @@ class MadeUp(Evaluator):
         # No protocol asks for a run twice, so each can draw its noise afresh.
         normals = self.rng.standard_normal((5 if self.surface.heavy_tails or self.surface.failing else 3, len(runs)))
         validation, test = scores(self.surface, lr, other, self.optimum, normals, self.noise, np)
-        seed_effect = 3 * np.sin([float(seed) for _, seed in runs])
+        seeds = np.array([float(seed) for _, seed in runs])
+        fails = 1e4 * np.sin(seeds) % 1 < self.surface.failing_seeds
+        seed_effect = np.where(fails, np.nan, 3 * np.sin(seeds))
         return Results.without_curves(validation + seed_effect, test + seed_effect)
 
 

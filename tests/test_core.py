@@ -14,6 +14,7 @@ from scipy import stats
 import jbench as jb
 from jbench import core
 from jbench.core.search import Search
+from jbench.core.tuning import Tuner
 
 LR = core.log_range(1e-4, 1e-1)
 KEYS = jax.random.split(jax.random.key(0), 8)
@@ -164,3 +165,71 @@ for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
+
+
+def test_seeds_on_which_every_trial_diverges_favour_no_range():
+    def plain(key, lr):
+        fails = jax.random.bernoulli(jax.random.fold_in(key, 1), 0.25)
+        return jnp.where(fails, jnp.nan, bowl()(key, lr)["validation"])
+
+    keys = jax.random.split(jax.random.key(0), 64)
+    result = core.experiment(plain, lambda key, lr: plain(key, 10 * lr), {"lr": LR}, keys)
+    failed = np.isnan(result.baseline.validation)
+    assert failed.any() and np.isnan(result.baseline.test[failed]).all() and abs(result.difference) < 0.01
+
+
+def test_a_lone_lucky_rate_is_not_followed_and_a_narrow_optimum_is():
+    search, rng = Search({"lr": LR, "both": 2}, ["both"]), np.random.default_rng(0)
+    for _ in range(20):
+        positions = search.trials(search.rounds[1], np.zeros(2), rng.random(2))
+        rates, choices = positions.T
+        slope = (rates - rng.uniform(-3, 3)) ** 2 + choices
+        lucky = np.where(rates == rates.max(), -1, rates**2) + choices
+        narrow = np.where(abs(rates) <= 0.2, 0, 5 + rng.random(14)) + choices
+        found = search.best(search.rounds[1], np.stack([positions] * 3), np.stack([slope, lucky, narrow]))
+        assert found.tolist() == [slope.argmin(), (rates**2 + choices).argmin(), narrow.argmin()]
+        assert search.best(search.rounds[2], positions, lucky) == lucky.argmin()
+
+
+@pytest.mark.parametrize(("last", "is_one"), [(-1, True), (-2, False)])
+def test_one_thing_that_is_computed_twice_is_one_score(last, is_one):
+    def train(key, lr):
+        returns = lr + jax.random.normal(key, (5, 3))
+        return {"validation": returns[-1].mean() / 2, "test": returns[last].mean() / 2}
+
+    assert Tuner(train, {"lr": LR}, [], True).has_one_score(KEYS[0]) == is_one
+
+
+def test_one_evaluation_of_other_data_is_two_scores():
+    def train(key, lr):
+        weights = lr * jax.random.normal(key, (3,))
+        validation, test = (jax.jit(lambda w, data=data: w @ data)(weights) for data in np.eye(3)[:2])
+        return {"validation": validation, "test": test}
+
+    assert not Tuner(train, {"lr": LR}, [], True).has_one_score(KEYS[0])
+
+
+def test_compare_takes_narrow_floats_and_large_integers_at_their_values():
+    narrow = core.compare(jnp.full(8, 1.0, jnp.bfloat16), jnp.full(8, 0.99, jnp.bfloat16))
+    large = core.compare(np.full(8, 3 * 10**9), np.full(8, 2 * 10**9))
+    assert narrow.p_value == 2 / 2**8 and large.difference == pytest.approx(-1e9)
+
+
+def test_a_setting_widens_no_bfloat16_model():
+    def train(key, lr, decay, steps):
+        weights = jax.random.normal(key, (), jnp.bfloat16)
+        return jax.lax.fori_loop(0, steps, lambda _, w: decay * w - lr * w, weights) ** 2
+
+    found = core.tune(train, {"lr": LR, "decay": [0.5, 1.0], "steps": [1, 3]}, KEYS[0])
+    assert (found.setting["decay"], found.setting["steps"]) == (0.5, 3)
+
+
+def test_other_mistakes_are_named():
+    with pytest.raises(jb.JbenchError, match=r"log_range\(0.001, 0.1\) or \[0.001, 0.1\]"):
+        core.tune(bowl(), {"lr": (1e-3, 0.1)}, KEYS[0])
+    with pytest.raises(jb.JbenchError, match=r"\['model'\]\[0\] is a str"):
+        core.tune(lambda key: {"score": 1.0, "model": ["relu"]}, {}, KEYS[0])
+    with pytest.raises(jb.JbenchError, match="one JAX key for each seed"):
+        core.experiment(bowl(), bowl(), {"lr": LR}, 8)
+    with pytest.warns(UserWarning, match="No score depends on the key"):
+        jax.eval_shape(lambda keys: core.experiment(lambda key: 1.0, lambda key: 2.0, {}, keys), KEYS)

@@ -226,3 +226,14 @@ def test_an_example_learns(name):
 
 def test_the_examples_are_short():
     assert all(len(path.read_bytes().splitlines()) < 60 for path in (ROOT / "examples").glob("*.py"))
+
+
+def test_a_seed_on_which_every_trial_diverges_is_not_scored_afresh():
+    def plain(key, lr):
+        fails = jax.random.bernoulli(jax.random.fold_in(key, 1), 0.2)
+        return jnp.where(fails, jnp.nan, 1 + 0.1 * jnp.log10(lr / 0.003) ** 2 + 0.05 * jax.random.normal(key))
+
+    space = {"lr": jb.log_range(1e-4, 1e-1)}
+    placebo = jb.pure(lambda key, lr: plain(key, 10 * lr), **space)
+    report = jb.benchmark(placebo, 32, baseline=jb.pure(plain, **space))
+    assert report.trials().validation.isna().any() and abs(report.findings.rows[0].details.comparison.delta_pct) < 0.1

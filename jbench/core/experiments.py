@@ -1,5 +1,6 @@
 """Two arms, tuned alike on paired seeds, and the test of their difference."""
 
+import warnings
 from typing import Any
 
 import chex
@@ -60,14 +61,12 @@ def compare(baseline: Any, idea: Any) -> Difference:
         >>> float(core.compare([5.0, 5.2, 4.9, 5.1, 5.3, 4.5], [4.5, 4.8, 4.4, 4.5, 4.7, 4.1]).p_value)
         0.03125
     """
-    baseline, idea = (sign_flips.gathered(jnp.asarray(scores)) for scores in (baseline, idea))
+    baseline, idea = (sign_flips.gathered(jnp.asarray(scores, float)) for scores in (baseline, idea))
     chex.assert_rank([baseline, idea], 1)
     chex.assert_equal_shape([baseline, idea])
-    dtype = jnp.result_type(baseline, idea)
-    baseline, idea = (scores.astype(jnp.promote_types(dtype, jnp.float32)) for scores in (baseline, idea))
     is_finite = jnp.isfinite(idea - baseline).all()
     differences = jnp.where(is_finite, idea - baseline, 0)
-    slack = sign_flips.rounding(dtype, jnp.abs(baseline) + jnp.abs(idea), differences)
+    slack = sign_flips.rounding(differences.dtype, jnp.abs(baseline) + jnp.abs(idea), differences)
     p_value, ((low, high),) = sign_flips.test(differences, slack, jnp.ones_like(differences)[None])
     found = Difference(difference=differences.mean(), low=low, high=high, p_value=p_value)
     return jax.tree.map(lambda value: jnp.where(is_finite, value, jnp.nan), found)
@@ -106,13 +105,15 @@ def experiment(
         >>> round(float(result.difference), 1), bool(result.p_value < 0.05)
         (-0.1, True)
     """
-    if jnp.ndim(keys) != (1 if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key) else 2):
+    if not hasattr(keys, "dtype") or keys.ndim != (1 if jnp.issubdtype(keys.dtype, jax.dtypes.prng_key) else 2):
         raise JbenchError("keys holds one JAX key for each seed, as from jax.random.split(jax.random.key(0), 16).")
     idea_space = space if idea_space is None else idea_space
     shared = _shared_lists(space, idea_space)
     tuners = Tuner(baseline, space, shared, lower_is_better), Tuner(idea, idea_space, shared, lower_is_better)
 
     def of_seed(key: Array) -> list[Tuned]:
+        if not any(each.uses_key(key) for each in tuners):
+            warnings.warn("No score depends on the key, so the seeds are copies and p means nothing.", stacklevel=1)
         retrains = any(each.search.is_needed for each in tuners) and any(each.has_one_score(key) for each in tuners)
         # With one shift for both arms the differences would be skewed, and the test assumes symmetry.
         return [each.tune(key, jax.random.fold_in(key, SEARCH + i), retrains) for i, each in enumerate(tuners)]

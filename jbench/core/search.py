@@ -34,11 +34,13 @@ class Round(NamedTuple):
         points: A lattice in the unit cube.
         widths: The decades that it spans. At 0 an axis stays where the best trial was.
         choices: The index that is tried in a list, and -1 elsewhere.
+        is_wary: Whether a far trial must have a good neighbour to be followed.
     """
 
     points: Any
     widths: Any
     choices: Any
+    is_wary: Any
 
 
 class Search:
@@ -74,13 +76,15 @@ class Search:
         along_ranges = centre + round.widths * ((round.points + shift[..., None, :]) % 1) - half
         return xp.where(round.choices < 0, along_ranges, round.choices)
 
-    def best(self, positions: Any, losses: Any) -> Any:
+    def best(self, round: Round, positions: Any, losses: Any) -> Any:
         """The index of the best of `[..., trials]`. If all diverged it is the lowest rate, which usually cures that."""
         xp = losses.__array_namespace__()
-        is_finite = xp.isfinite(losses)
-        lowest_loss = xp.argmin(xp.where(is_finite, losses, xp.inf), axis=-1)
-        lowest_rate = xp.argmin(positions[..., 0], axis=-1) if self.ranges else 0
-        return xp.where(xp.any(is_finite, axis=-1), lowest_loss, lowest_rate)
+        losses = xp.where(xp.isfinite(losses), losses, xp.inf)
+        if not self.ranges:
+            return xp.argmin(losses, axis=-1)
+        rates = positions[..., 0]
+        losses = xp.where(round.is_wary[:, 0] & _are_flukes(rates, losses), xp.inf, losses)
+        return xp.where(xp.any(xp.isfinite(losses), axis=-1), xp.argmin(losses, axis=-1), xp.argmin(rates, axis=-1))
 
     def beyond(self, position: Any) -> Any:
         """For each range, the decades by which a position lies past its edge: the last step inside either end."""
@@ -96,7 +100,9 @@ class Search:
             spans = np.where(np.arange(len(self.names)) < moved, self._widths(width), 0)
             size = TRIALS * moved**2 * math.ceil(spans.max(initial=0) / _WIDEST) or 1
             points = np.tile(_lattice(size, moved, len(self.names)), (len(combinations), 1))
-            rounds.append(Round(points, np.broadcast_to(spans, points.shape), combinations.repeat(size, axis=0)))
+            # The last round is too narrow to come back from a wrong turn in the one before.
+            is_wary = np.full(points.shape, widths == _LAST_WIDTHS and width == widths[-2] and size == TRIALS)
+            rounds.append(Round(points, np.broadcast_to(spans, points.shape), combinations.repeat(size, 0), is_wary))
         return rounds
 
     def _widths(self, width: float) -> Any:
@@ -104,6 +110,19 @@ class Search:
         span, first = self._high - self._low, _LAST_WIDTHS[0]
         free = np.maximum(span + 2 * _OVERHANG, first) if width == first else width
         return np.where(self._is_bounded, span * width / first, free)
+
+
+def _are_flukes(rates: Any, losses: Any) -> Any:
+    """In each line of trials, the outer four, but for those beside one of the best three or beside one that diverged.
+
+    Far too high a rate sometimes trains well by luck, amid rates that do not.
+    """
+    xp, lines = losses.__array_namespace__(), (*losses.shape[:-1], -1, TRIALS)
+    places, ranks = (xp.argsort(xp.argsort(each.reshape(lines), stable=True)) for each in (rates, losses))
+    vouches = (ranks < 3) | xp.isinf(losses.reshape(lines))
+    are_neighbours = abs(places[..., :, None] - places[..., None, :]) == 1
+    is_vouched_for = xp.any(are_neighbours & vouches[..., None, :], axis=-1)
+    return ((abs(places - TRIALS // 2) > 1) & ~is_vouched_for).reshape(losses.shape)
 
 
 def _lattice(size: int, moved: int, axes: int) -> Any:

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jbench.core.search import Search
 from jbench.errors import JbenchError
 from jbench.ranges import Range
+from jbench.xla import jaxprs
 
 if TYPE_CHECKING:  # Type checkers do not know that chex's is a dataclass.
     from dataclasses import dataclass
@@ -111,10 +112,15 @@ class Tuner:
         self._sign = 1 if lower_is_better else -1
         self._start = self.search.start.astype(jnp.result_type(float))
         # Under `jit`, the user's code is traced once, however often it is called.
-        self._train = jax.jit(lambda key, position: as_run(train(key, **self._setting(position))))
+        self._train = jax.jit(lambda key, position: _of_arrays(as_run(train(key, **self._setting(position)))))
 
     def has_one_score(self, key: Array) -> bool:
-        return jax.eval_shape(self._train, key, self._start).test is None
+        """Also where it computes the same thing twice, as both of its scores."""
+        traced = self._train.trace(key, self._start)
+        return traced.out_info.test is None or jaxprs.are_one_value(traced.jaxpr.jaxpr, *traced.jaxpr.jaxpr.outvars[:2])
+
+    def uses_key(self, key: Array) -> bool:
+        return jaxprs.depends(self._train.trace(key, self._start).jaxpr.jaxpr, [True, False])[0]
 
     def tune(self, key: Array, search_key: Array, retrains: bool) -> Tuned:
         """With `retrains` the pick trains again on a fresh seed, so that it keeps none of the luck that won."""
@@ -134,10 +140,12 @@ class Tuner:
             position = self._start
             picked = scored = self._train(fresh if retrains else key, position)
         test = scored.validation if scored.test is None else scored.test
+        # Where no trial had a score, the pick shows only where the range lies, and so would its fresh run.
+        is_sound = jnp.isfinite(picked.validation) & jnp.isfinite(scored.validation) & jnp.isfinite(test)
         return Tuned(
             setting=self._setting(position),
             validation=picked.validation,
-            test=jnp.where(jnp.isfinite(scored.validation) & jnp.isfinite(test), test, jnp.nan),
+            test=jnp.where(is_sound, test, jnp.nan),
             outputs=scored.outputs,
             at_edge=jnp.any(self.search.beyond(position) > 0),
         )
@@ -156,7 +164,7 @@ class Tuner:
             positions = search.trials(layout, centre, shift)
             own_key = jnp.where(is_spare, jax.random.fold_in(key, SPARE), key) if search.spare_rounds else key
             runs = jax.vmap(self._train, (None, 0))(own_key, positions)
-            index = search.best(positions, self._loss(runs))
+            index = search.best(layout, positions, self._loss(runs))
             new = jax.tree.map(lambda array: array[index], (positions, runs))
             is_best = opens_round | (self._loss(new[1]) < self._loss(best[1]))
             return (centre, jax.tree.map(partial(jnp.where, is_best), new, best)), None
@@ -173,12 +181,29 @@ class Tuner:
 
     def _setting(self, position: Array) -> dict[str, Array]:
         return {
-            name: jnp.asarray(self._lists[name])[at.astype(int)] if name in self._lists else 10**at
+            name: weak(jnp.asarray(self._lists[name])[at.astype(int)] if name in self._lists else 10**at)
             for name, at in zip(self.search.names, position, strict=True)
         }
 
 
+def weak(value: Array) -> Array:
+    """Typed as a Python number is, so that a rate does not widen a bfloat16 model."""
+    return lax.full_like(np.zeros((), value.dtype).item(), value)
+
+
+def _of_arrays(run: Run) -> Run:
+    for path, leaf in jax.tree.leaves_with_path(run.outputs):
+        if not (hasattr(leaf, "dtype") or isinstance(leaf, int | float)):
+            raise JbenchError(
+                f"A run's outputs are arrays, and {jax.tree_util.keystr(path)} is a {type(leaf).__name__}. Leave it "
+                "out, as equinox.filter(model, equinox.is_array) does, or use jbench.pure."
+            )
+    return run
+
+
 def as_list(name: str, axis: Any) -> Any:
+    if isinstance(axis, tuple) and len(axis) == 2:
+        raise JbenchError(f"The axis {name} could be a range or two values. Write log_range{axis} or {list(axis)}.")
     values = np.atleast_1d(axis)
     if values.ndim > 1 or not values.size or values.dtype.kind not in "biuf":
         raise JbenchError(

@@ -15,7 +15,7 @@ import psutil
 from jax import Array
 from numpy.typing import NDArray
 
-from jbench.core.tuning import Run, as_run
+from jbench.core.tuning import Run, as_run, weak
 from jbench.errors import JbenchError
 from jbench.execution.batched import BatchedEvaluator
 from jbench.execution.evaluator import ArmFacts, Evaluator, Progress, Runs, TaskFacts
@@ -162,8 +162,7 @@ def _trace(given: Setting, floats: Setting, statics: Setting, arm: Arm, fixed: S
     """From a seed and each float to a `Run`. The floats in `fixed` stay Python's."""
 
     def train(seed: Array, *values: Array) -> Run:
-        # Weakly typed, as a Python float is, so that a rate does not widen a bfloat16 model.
-        traced = {name: jax.lax.full_like(1.0, value) for name, value in zip(floats, values, strict=True)}
+        traced = {name: weak(value) for name, value in zip(floats, values, strict=True)}
         run = as_run(arm.build(key_from(seed), **traced | statics | fixed | given))
         return run._replace(outputs=jax.tree.map(_as_leaf, run.outputs))
 

@@ -4,6 +4,8 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from numbers import Integral
 
+import numpy as np
+
 from jbench.errors import InvalidExperiment, JbenchError, choose
 from jbench.execution.evaluator import Evaluator
 from jbench.experiment.classic import Classic
@@ -121,7 +123,10 @@ def scored_afresh(evaluator: Evaluator, studied: Studied) -> Studied:
     afresh = replace(studied, seed_offset=FRESH_SEEDS)
     results = evaluator.evaluate(studied.arm, afresh.runs)
     seconds = studied.seconds + float(results.seconds.sum())
-    return replace(afresh, results=replace(results, validation=studied.results.validation), seconds=seconds)
+    # Where no trial had a score, the pick shows only where the range lies, and so would its fresh run.
+    picked = studied.results.validation
+    results = replace(results, validation=picked, test=np.where(np.isnan(picked), np.nan, results.test))
+    return replace(afresh, results=results, seconds=seconds)
 
 
 def depends_on(arm: Arm, opponent: Arm) -> Hashable:

@@ -51,7 +51,7 @@ class Independent(Protocol):
             own_seeds = np.repeat(seeds, len(each.points)) + SPARE_SEEDS * (number < layout.spare_rounds)
             results = evaluator.evaluate(arm, list(zip(settings, own_seeds.tolist(), strict=True)))
             validation = results.validation.reshape(len(seeds), -1)
-            best = layout.best(positions, evaluator.losses(validation))
+            best = layout.best(each, positions, evaluator.losses(validation))
             centres = positions[rows, best]
             if number == 0 and layout.is_needed:
                 sweep = _pooled(arm, layout, positions, validation)

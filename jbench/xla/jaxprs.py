@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Var, jaxprs_in_params
 
 ELEMENTWISE = {
@@ -55,6 +56,21 @@ def depends(jaxpr: Any, inputs: list[bool]) -> list[bool]:
     """For each output, whether it may depend on one of the marked inputs."""
     reached = downstream(jaxpr, (var for var, marked in zip(jaxpr.invars, inputs, strict=True) if marked))
     return [isinstance(var, Var) and var in reached for var in jaxpr.outvars]
+
+
+def are_one_value(jaxpr: Any, first: Any, second: Any) -> bool:
+    """Whether two variables come from the same inputs by the same steps."""
+    originals: dict[Any, Any] = {}
+    seen: dict[Hashable, Any] = {}
+
+    def original(var: Any) -> Hashable:
+        return originals.get(var, var) if isinstance(var, Var) else (var.aval, np.asarray(var.val).tobytes())
+
+    for eqn in jaxpr.eqns:
+        if not eqn.effects:
+            earlier = seen.setdefault((eqn.primitive, *eqn.params.items(), *map(original, eqn.invars)), eqn)
+            originals.update(zip(eqn.outvars, earlier.outvars, strict=True))
+    return original(first) == original(second)
 
 
 def calls_python(jaxpr: Any) -> bool:
