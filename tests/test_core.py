@@ -233,3 +233,10 @@ def test_other_mistakes_are_named():
         core.experiment(bowl(), bowl(), {"lr": LR}, 8)
     with pytest.warns(UserWarning, match="No score depends on the key"):
         jax.eval_shape(lambda keys: core.experiment(lambda key: 1.0, lambda key: 2.0, {}, keys), KEYS)
+
+
+def test_a_function_may_close_over_a_traced_value():
+    def difference(gain):
+        return core.experiment(bowl(), bowl(gain=gain), {"lr": LR}, KEYS).difference
+
+    np.testing.assert_allclose(jax.jit(jax.vmap(difference))(jnp.array([0.0, 0.5])), [0, -0.5], atol=0.02)

@@ -120,7 +120,9 @@ class Tuner:
         return traced.out_info.test is None or jaxprs.are_one_value(traced.jaxpr.jaxpr, *traced.jaxpr.jaxpr.outvars[:2])
 
     def uses_key(self, key: Array) -> bool:
-        return jaxprs.depends(self._train.trace(key, self._start).jaxpr.jaxpr, [True, False])[0]
+        jaxpr = self._train.trace(key, self._start).jaxpr.jaxpr
+        *_, of_key, _ = jaxpr.invars  # The tracers that the function closes over come first.
+        return jaxprs.depends(jaxpr, [var is of_key for var in jaxpr.invars])[0]
 
     def tune(self, key: Array, search_key: Array, retrains: bool) -> Tuned:
         """With `retrains` the pick trains again on a fresh seed, so that it keeps none of the luck that won."""
