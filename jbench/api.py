@@ -94,6 +94,9 @@ def benchmark(
         'harms'
     """
     ideas = several(idea)
+    if plain := [each for each in (*ideas, baseline) if callable(each) and not isinstance(each, Arm)]:
+        name = getattr(plain[0], "__name__", "train")
+        raise JbenchError(f"{name} is a plain function. Declare it with its axes, as in jbench.pure({name}, lr=...).")
     if any(isinstance(each, Arm) for each in ideas):
         task = ScriptTrack("the task", True if lower_is_better is None else lower_is_better, scale=scale or "linear")
         ideas = [_as_idea(each, task, track) if isinstance(each, Arm) else each for each in ideas]

@@ -14,6 +14,7 @@ from repositories import COMMAND, commit, contents, git, model, script
 from support import cli, start, write
 
 import jbench as jb
+from jbench.execution.scripts import copies
 from jbench.execution.scripts.evaluator import ScriptEvaluator
 
 
@@ -117,6 +118,43 @@ def test_a_run_that_changes_an_ignored_path_voids_the_verdict():
     diff("main", "--require", "helps", "--without", "checkpoints")
 
 
+def test_a_checkpoint_that_only_the_working_tree_has_voids_the_verdict():
+    script("loss *= 0.9 if os.path.exists('last.ckpt') else 1; open('last.ckpt', 'w').write('theirs')")
+    commit()
+    write("last.ckpt", "mine")
+    model(1.0, "another tag")
+    assert "A run changed last.ckpt" in diff("main", "--require", "helps", code=1)["voiding_warnings"][0]
+    diff("main", "--require", "inconclusive", "--without", "last.ckpt")
+
+
+@pytest.mark.parametrize(("shared_bytes", "is_spared"), [(100, True), (0, False)])
+def test_a_large_ignored_file_is_spared_or_the_warning_says_that_it_was_not(monkeypatch, shared_bytes, is_spared):
+    monkeypatch.setattr(copies, "_MOST_BYTES", 0)
+    monkeypatch.setattr(copies, "_MOST_SHARED_BYTES", shared_bytes)
+    write("checkpoints/last", "mine")
+    script("open('checkpoints/last', 'w').write('theirs')")
+    warning = diff("main")["voiding_warnings"][0]
+    assert (Path("checkpoints/last").read_text() == "mine") == ("your own files" not in warning) == is_spared
+
+
+def test_a_path_is_left_out_of_a_folder_that_is_too_large_to_copy(monkeypatch):
+    monkeypatch.setattr(copies, "_MOST_FILES", 1)
+    for name in ("data/a", "data/b", "data/run/last"):
+        write(name, "")
+    checkout = copies.Checkout(Path.cwd(), [Path.cwd() / "data/run"], [])
+    with copies.Copy(**checkout.copy_of("main")).made() as top:
+        assert sorted(os.listdir(top / "data")) == ["a", "b"]
+
+
+def test_an_ignored_link_to_a_tracked_file_leads_to_each_revisions_own():
+    write("config", "1")
+    commit()
+    Path("data").symlink_to("config")
+    write(".git/info/exclude", "data")
+    write("config", "2")
+    assert printed("print(open('data').read())", "main", "working tree") == [1, 2]
+
+
 def test_a_submodule_is_taken_at_its_pinned_commit_or_refused_by_name(monkeypatch):
     def in_part(loss):
         with monkeypatch.context() as inside:
@@ -192,7 +230,12 @@ def test_the_seed_may_go_into_a_variable_and_higher_may_be_better():
         (["main", "--"], "Give the command"),
         (COMMAND, "Name one revision or two"),
         (["main", "--require", "no-harm", *COMMAND], "--margin"),
-        (["main", "--without", "train.py", *COMMAND], "that git ignores"),
+        (["main", "--without", "train.py", *COMMAND], "that git does not track"),
+        (["main...HEAD", *COMMAND], "git merge-base"),
+        (["main", "--score", "val_acc", *COMMAND[2:]], "Is a higher val_acc better?"),
+        (["main", "--select-by", "val_acc", *COMMAND], "with the lowest val_acc"),
+        (["main", *COMMAND, "{lr}"], "after --set"),
+        (["main", "--set", "lr=log_range(1,2", *COMMAND, "{lr}"], "closing bracket"),
         (["main", "--score", "val_los", *COMMAND[2:]], "The names that it printed: val_loss."),
     ],
 )

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import sys
 from contextlib import closing
 
 import pytest
@@ -70,10 +71,43 @@ def gain(is_idea, seed, budget, **values):
         ("val: 1\nval: n/a", None),
         ("val: 1\nval:\n5", None),
         ("val: 1\nval: infeasible", None),
+        ("val: 1\nval: tensor([0.9, 0.5])", None),
+        ("val: tensor([0.9])", 0.9),
+        ("val: 2.0 -> 1.0", None),
+        ("val: 1\nTraceback (most recent call last):\n  File\nMemoryError", None),
+        ("Traceback (most recent call last):\nOSError\nval: 1", 1),
+        ("val: 1\nException ignored in: <function>\nTraceback (most recent call last):\nOSError", 1),
+        ("val: 1.2 x 10^-3", None),
+        ("val: 0.5 (best val: 0.3)\nEMA val: 0.2", 0.5),
+        ("Best val: 0.3", 0.3),
+        ("step 10: train 1.2, val 1.5\nval 3 times", 1.5),
+        ("Epoch 0: val=2.0\n│ val │ 1.0 │", None),
+        ("val: 0.1234567\nsummary: val 0.12346", 0.1234567),
     ],
 )
 def test_a_named_score_is_the_last_one_and_is_never_misread(output, score):
     assert repr(result_in(output, "val").result.get("test")) == repr(score and float(score))
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "val loss: 1.0\ntrain loss: 0.5",
+        "val loss 1.0, train loss 0.5",
+        '{"val": {"n": 3, "loss": 1}, "train": {"loss": 0}}',
+    ],
+)
+def test_a_name_that_several_splits_share_must_be_given_whole(output):
+    assert "'train loss', 'val loss'" in result_in(output, "loss").error
+    assert result_in(output, "val loss").scores == [1, 1]
+
+
+def test_stdout_and_stderr_are_read_in_the_order_in_which_they_were_written(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    code = "import sys; print('loss: 2'); print('loss: 1', file=sys.stderr)"
+    with closing(ScriptEvaluator(TRACK)) as evaluator:
+        arm = jb.command([sys.executable, "-S", "-c", code, "{seed}"], score="loss")
+        assert evaluator.evaluate(arm, [({}, 0)]).test == 1
 
 
 @pytest.mark.parametrize(
@@ -83,6 +117,7 @@ def test_a_named_score_is_the_last_one_and_is_never_misread(output, score):
         ("{'validation': 0.5, 'test': 0.5}", "no result"),
         ('{"validation": tensor(0.5), "test": .5}', "no result"),
         ('{"validation": 0.5, "te', "no result"),
+        ("Traceback (most recent call last):\nMemoryError", "no result"),
         ('{"validation": tensor(0.5), "best": {"validation": 0, "test": 0}}', "no result"),
         ("saved {'validation': 1.0, 'test': 2.0}; test: done", "finished"),
     ],

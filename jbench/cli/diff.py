@@ -26,7 +26,9 @@ def diff(
 ) -> Result:
     """Test a change to your training code against a git revision."""
     revisions, words = split(arguments)
-    if len(revisions) == 1 and ".." in revisions[0] and "..." not in revisions[0]:
+    if len(revisions) == 1 and "..." in revisions[0]:
+        raise JbenchError("For where two branches parted, write: jbench diff $(git merge-base OLD NEW) NEW -- ...")
+    if len(revisions) == 1 and ".." in revisions[0]:
         revisions = [each or "HEAD" for each in revisions[0].split("..")]
     if len(revisions) not in (1, 2):
         raise JbenchError("Name one revision or two before --, as in: jbench diff main -- python train.py ...")

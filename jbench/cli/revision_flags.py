@@ -45,12 +45,15 @@ class Reading:
     )
     select_by: Annotated[str | None, option("The name of a validation score, by which --set tunes.", "NAME")] = None
     higher_is_better: Annotated[bool, Option("--higher-is-better", help="For an accuracy or a reward.")] = False
+    lower_is_better: Annotated[
+        bool, Option("--lower-is-better", help="The default, unless the score's name says otherwise.")
+    ] = False
     seed_env: Annotated[str | None, option("Pass the seed in this variable, in place of {seed}.", "NAME")] = None
     set: Annotated[
         list[str] | None, option("Tune {AXIS} for each revision: lr=log_range(1e-4,1e-1). Repeatable.", "AXIS=V,V")
     ] = None
     without: Annotated[
-        list[str] | None, option("An ignored path that the runs start without, such as logs. Repeatable.", "PATH")
+        list[str] | None, option("An untracked path that the runs start without, such as logs. Repeatable.", "PATH")
     ] = None
 
     def training(self, words: list[str]) -> "Training":

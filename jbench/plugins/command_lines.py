@@ -101,6 +101,8 @@ def spelled_out(over: Mapping[Any, Any]) -> dict[str, list[Any]]:
 def axis(text: str) -> Any:
     """`1,2`, `static(1,2)` or `log_range(1e-3,1)`."""
     call = re.fullmatch(r"(static|log_range)\(\[?(.*?)\]?\)", text)
+    if not call and text.startswith("log_range("):
+        raise JbenchError(f"{text} lacks its closing bracket. Write it as in log_range(1e-4,1e-1).")
     listed = _values(call[2] if call else text)
     if call and call[1] == "log_range":
         if len(listed) != 2 or not all(isinstance(value, int | float) for value in listed):

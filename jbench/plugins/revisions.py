@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from jbench.data import column_names
 from jbench.errors import JbenchError
 from jbench.execution.resources import Resources
 from jbench.execution.scripts import git
@@ -27,6 +28,7 @@ class Training:
     score: str | None = None
     select_by: str | None = None
     higher_is_better: bool = False
+    lower_is_better: bool = False
     seed_env: str | None = None
     set: Sequence[str] = ()
     without: Sequence[str] = ()
@@ -39,6 +41,21 @@ class Training:
         if not self.seed_env and not any(re.search(r"\{seed[:}]", word) for word in self.words):
             raise JbenchError(
                 "The command takes no seed. Add {seed} to it, as in --seed {seed}, or name a variable with --seed-env."
+            )
+        self._check_direction()
+
+    def _check_direction(self) -> None:
+        """Taken the wrong way round, a score turns harm into help, or picks each seed's worst setting."""
+        of_score, of_picks = (column_names.lower_is_better(name or "") for name in (self.score, self.select_by))
+        if self.higher_is_better and self.lower_is_better:
+            raise JbenchError("Pass --higher-is-better or --lower-is-better, and not both.")
+        if of_score is False and not (self.higher_is_better or self.lower_is_better):
+            raise JbenchError(f"Is a higher {self.score} better? Pass --higher-is-better or --lower-is-better.")
+        if of_picks not in (None, of_score, not self.higher_is_better):
+            best = "highest" if self.higher_is_better else "lowest"
+            raise JbenchError(
+                f"Each seed would pick the setting with the {best} {self.select_by}. Give --select-by a score that "
+                f"improves in the same direction as {self.score}."
             )
 
     @property

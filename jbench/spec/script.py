@@ -100,7 +100,8 @@ class Script(Arm):
         for name, needed in self._parameters().items():
             if needed and name not in self.space:
                 raise JbenchError(
-                    f"{self.name} takes {name!r}, which has no axis. Add {name}=[...] or {name}=log_range(...)."
+                    f"{self.name} takes {name!r}, which has no axis. Add {name}=[...] or {name}=log_range(...), "
+                    "which diff and history take after --set."
                 )
         super().__post_init__()
 

@@ -50,6 +50,10 @@ class Trainer:
     """
 
     def __init__(self, track: Track, arm: Arm, setting: Mapping[str, Any]) -> None:
+        if not getattr(arm, "has_recipe", False):
+            raise JbenchError(
+                "This trains an arm that gives a Recipe. For any other, call it, or use jbench.benchmark."
+            )
         self._floats, statics = arm.split(setting)
         # Like `jax.jit`, it traces once. But a builder that reads a global that has changed is traced again.
         read = inspect.getclosurevars(arm.build)[:2] if inspect.isfunction(arm.build) else ()
@@ -67,6 +71,8 @@ class Trainer:
 
     def advance(self, state: State, steps: int | Array) -> State:
         """The state after this many more steps, or at the end of the run. `grad` needs `steps` to be a Python int."""
+        if not jnp.issubdtype(jnp.result_type(steps), jnp.integer):
+            raise JbenchError(f"steps is a whole number, not {steps!r}. Round it.")
         if not isinstance(steps, int | np.integer):
             return State(state.key, self._programs.advance(state.key, self._floats, state.progress, steps))
         if steps < 0:

@@ -17,8 +17,9 @@ from jbench.execution.scripts import git
 from jbench.execution.scripts.outcomes import Order, Outcome
 
 WORKING_TREE = "working tree"  # No branch or tag has a space in its name.
-# Ignored paths up to these sizes are copied, so that a run cannot write to the user's. Larger ones are linked.
-_MOST_FILES, _MOST_BYTES = 2000, 2**26
+# Ignored files are copied, so that a run cannot write to the user's: up to the first size for each run, and up to the
+# second once for all runs. The rest is linked.
+_MOST_FILES, _MOST_BYTES, _MOST_SHARED_BYTES = 2000, 2**26, 2**31
 
 _open: "weakref.WeakSet[Checkout]" = weakref.WeakSet()
 
@@ -28,7 +29,7 @@ class Checkout:
 
     Args:
         root: The top of the repository.
-        without: Ignored paths that the copies lack.
+        without: Untracked paths that the copies lack.
         own: jbench's folders, which may lie inside the repository.
         within: Where the temporary folder goes, if a cluster's nodes must see it.
     """
@@ -38,26 +39,32 @@ class Checkout:
             within.mkdir(parents=True, exist_ok=True)
         for path in without:
             if not path.is_relative_to(root) or git.holds(root, [str(path.relative_to(root))]):
-                raise JbenchError(f"--without takes a path in the repository that git ignores, and {path} is none.")
+                raise JbenchError(
+                    f"--without takes a path in the repository that git does not track, and {path} is none."
+                )
         self.root, self.folder = root, Path(tempfile.mkdtemp(prefix="jbench-copies-", dir=within)).resolve()
         self.close = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         _open.add(self)
         self._left_out = [*without, *(path.resolve() for path in own if path.resolve() != root), self.folder]
-        self._revisions: dict[str, tuple[str, str]] = {}
-        self._room = _MOST_FILES, _MOST_BYTES
+        self._revisions: dict[str, Copy] = {}
+        self._files_left, self._bytes_left = _MOST_FILES, _MOST_BYTES
+        self._shared_bytes_left = min(_MOST_SHARED_BYTES, shutil.disk_usage(self.folder).free // 4)
+        self.linked: set[str] = set()  # The ignored paths through which a run can write to the user's own files.
         self.ignored = [name for name in git.ignored(root) if self._is_wanted(root / name)]
         (self.folder / "ignored").mkdir()
         for name in self.ignored:
-            self._shelve(root / name)
+            self._shelve(root / name, name)
 
     def copy_of(self, revision: str) -> dict[str, Any]:
         """What another process needs to make a copy, as the fields of a `Copy`."""
         if revision not in self._revisions:
             found = git.commit(self.root, "HEAD" if revision == WORKING_TREE else revision)
-            frozen = revision == WORKING_TREE and git.freeze(self.root, self.folder / "objects", self._left_out)
-            self._revisions[revision] = found.hash, frozen or found.tree
-        head, tree = self._revisions[revision]
-        return vars(Copy(str(self.root), str(self.folder), head, tree, self.ignored))
+            tree, untracked = found.tree, list[str]()
+            if revision == WORKING_TREE:
+                tree, untracked = git.freeze(self.root, self.folder / "objects", self._left_out)
+            watched = [*self.ignored, *untracked[:_MOST_FILES]]
+            self._revisions[revision] = Copy(str(self.root), str(self.folder), found.hash, tree, watched)
+        return dict(vars(self._revisions[revision]))
 
     def is_shared(self, path: Path) -> bool:
         """Whether all revisions see the same file at this path."""
@@ -68,25 +75,44 @@ class Checkout:
         unwanted = path.name in git.NEVER_CODE or path.suffix == ".pyc"
         return not (unwanted or any(map(path.is_relative_to, self._left_out)))
 
-    def _shelve(self, path: Path) -> None:
+    def _shelve(self, path: Path, name: str) -> None:
+        """Put a path at or under the ignored one of this name into the folder from which each run's copy starts."""
         target = self.folder / "ignored" / path.relative_to(self.root)
         target.parent.mkdir(parents=True, exist_ok=True)
-        files, room = self._room
         with suppress(OSError):  # What cannot be copied is linked, and a run that needs it says what is wrong.
-            if path.is_symlink() or _is_environment(path):
-                pass
-            elif path.is_dir() and len(list(islice(_inside(path), max(files, 0) + 1))) <= files:
+            if path.is_symlink():
+                if (end := Path(os.path.realpath(path))).is_relative_to(self.root):  # Each revision has its own.
+                    return target.symlink_to(os.path.relpath(end, path.parent))
+            elif path.is_dir() and self._is_copied(path):
                 children = list(filter(self._is_wanted, path.iterdir()))
                 target.mkdir()
                 for child in children:
-                    self._shelve(child)
-                return
-            elif path.is_file() and path.stat().st_size <= room:
-                self._room = files - 1, room - path.stat().st_size
-                shutil.copy2(path, target)
-                return
+                    self._shelve(child, name)
+                return None
+            elif path.is_file() and self._copy_file(path, target):
+                return None
+        self.linked.add(name)
         target.unlink(missing_ok=True)
-        target.symlink_to(path)
+        return target.symlink_to(path)
+
+    def _is_copied(self, folder: Path) -> bool:
+        if any(each.is_relative_to(folder) for each in self._left_out):
+            return True
+        entries = len(list(islice(_inside(folder), self._files_left + 1)))
+        return entries <= self._files_left and not _is_environment(folder)
+
+    def _copy_file(self, path: Path, target: Path) -> bool:
+        size = path.stat().st_size
+        if not self._files_left or size > max(self._bytes_left, self._shared_bytes_left):
+            return False
+        self._files_left -= 1
+        if size <= self._bytes_left:
+            self._bytes_left -= size
+            shutil.copy2(path, target)
+        else:
+            self._shared_bytes_left -= size
+            target.symlink_to(shutil.copy2(path, tempfile.mkdtemp(dir=self.folder)))
+        return True
 
 
 def remove_all() -> None:
@@ -103,7 +129,7 @@ class Copy:
     frozen: str
     head: str
     tree: str
-    ignored: list[str]
+    untracked: list[str]
 
     @contextmanager
     def made(self) -> Iterator[Path]:
@@ -142,8 +168,8 @@ class Copy:
         return replace(order, folder=str(folder), words=words, environment=environment)
 
     def states(self, top: Path) -> dict[str, object]:
-        """For each ignored path, a value that changes when a run writes there."""
-        watched = [name for name in self.ignored if not _is_environment(top / name)]
+        """For each path that git ignores or does not track, a value that changes when a run writes there."""
+        watched = [name for name in self.untracked if not _is_environment(top / name)]
         return {name: {path: _state(path) for path in islice(_inside(top / name), 2 * _MOST_FILES)} for name in watched}
 
     def _within(self, text: str, top: Path) -> str:
@@ -159,7 +185,7 @@ class Copy:
 
 
 def run_in_copy(order: Order, run: Callable[[Order], Outcome]) -> Outcome:
-    """Run a command in a copy of its revision, and note the ignored paths that it changed."""
+    """Run a command in a copy of its revision, and note the untracked paths that it changed."""
     copy = Copy(**order.copy)
     try:
         with copy.made() as top:

@@ -95,7 +95,7 @@ class ScriptEvaluator(Evaluator):
         self._family = [self]  # The evaluators of this track at all budgets.
         self._rechecker = Rechecker(track.lower_is_better, self.rechecks)
         self._inquiries: dict[Arm, Inquiry] = {}
-        self._changed: set[str] = set()  # The ignored paths that runs in a copy of a revision wrote to.
+        self._changed: set[str] = set()  # The untracked paths that runs in a copy of a revision wrote to.
 
     def evaluate(self, arm: Arm, runs: Runs) -> Results:
         loaded = self._load(arm)
@@ -211,7 +211,7 @@ class ScriptEvaluator(Evaluator):
         if arm.tuned and self.has_one_score(arm) and not any(each.gave_one_score for _, each in self._ended_runs(arm)):
             warnings.append(f"{arm.name} gives one number as both its validation and its test score: it has one score.")
         if changed := {name for each in self._family for name in each._changed}:
-            warnings.append(_wrote_to(sorted(changed)))
+            warnings.append(self._wrote_to(sorted(changed)))
         ends = [
             outcome.result.get("curve_steps") or [math.nan] for _, outcome in self._ended_runs(arm) if outcome.scored
         ]
@@ -265,6 +265,14 @@ class ScriptEvaluator(Evaluator):
             own = [store.folder() / part for part in store.PARTS]
             self._checkouts[key] = Checkout(git.root_of(command.folder), command.without, own, within)
         return self._checkouts[key]
+
+    def _wrote_to(self, names: Sequence[str]) -> Voiding:
+        linked = [name for name in names if any(name in each.linked for each in self._checkouts.values())]
+        yours = f" {listed(linked, 3)} was not all copied, so your own files there may have changed." if linked else ""
+        return Voiding(
+            f"A run changed {listed(names, 3)}, which git does not track, so runs may have resumed from what lay there."
+            f"{yours} If the script needs nothing from there, pass --without {names[0]}."
+        )
 
     def _ended_runs(self, arm: Arm) -> list[tuple[ScriptRun, Outcome]]:
         """The runs that `evaluate` was asked for, in an order that does not depend on when they ended."""
@@ -372,7 +380,7 @@ class ScriptEvaluator(Evaluator):
             else:
                 self.checked += 1
             if outcome.changed and not self._changed:  # Said at once, since the experiment may take hours.
-                logging.getLogger("jbench").warning("Warning: %s", printable(_wrote_to(outcome.changed)))
+                logging.getLogger("jbench").warning("Warning: %s", printable(self._wrote_to(outcome.changed)))
             self._changed.update(outcome.changed)
             if record:
                 loaded.remember(record)
@@ -441,13 +449,6 @@ def _call_here(loaded: Loaded, run: ScriptRun) -> Outcome:
             return Outcome("refused", error=f"Cannot write to {error.filename}: {error.strerror}.")
         with log, redirect_stdout(log), redirect_stderr(log):
             return worker.call(loaded.script.build, run.arguments)
-
-
-def _wrote_to(names: Sequence[str]) -> Voiding:
-    return Voiding(
-        f"A run changed {listed(names, 3)}, which git ignores, so all runs may have resumed from what lay there. "
-        f"If the script needs nothing from there, pass --without {names[0]}."
-    )
 
 
 def _refuse_twins(new: Loaded, others: Iterable[Loaded]) -> None:

@@ -75,8 +75,8 @@ def holds(root: Path, paths: Iterable[str]) -> list[str]:
     return [name for path in paths for name in _names(root, "ls-files", "--", f":(literal){path}")]
 
 
-def freeze(root: Path, objects: Path, left_out: Sequence[Path]) -> str:
-    """The tree that committing everything would give. Its new objects go into `objects`."""
+def freeze(root: Path, objects: Path, left_out: Sequence[Path]) -> tuple[str, list[str]]:
+    """The tree that committing everything would give, and its untracked files. New objects go into `objects`."""
     entries = _names(root, "ls-files", "--stage")
     for name in _submodules(entries):
         if (root / name / ".git").exists() and _git(root / name, "status", "--porcelain", "--untracked-files=no"):
@@ -99,7 +99,7 @@ def freeze(root: Path, objects: Path, left_out: Sequence[Path]) -> str:
         # An index without the files' times and flags, so that git reads each file, also one that is assumed unchanged.
         _git(root, "update-index", "-z", "--index-info", given=entries, variables=own)
         _git(root, "update-index", "-z", "--add", "--remove", "--replace", "--stdin", given=names, variables=own)
-        return _git(root, "write-tree", variables=own).strip()
+        return _git(root, "write-tree", variables=own).strip(), untracked
 
 
 def export(root: Path, revision: str, objects: Path, into: Path) -> None:

@@ -55,7 +55,7 @@ class Order:
 class Outcome:
     """How a run ended. A finished one has a `result`, whose scores may be NaN, and any other has an `error`.
 
-    `changed` lists the paths that git ignores and that a run in a copy of a revision wrote to. `is_first` says that its
+    `changed` lists the untracked paths that a run in a copy of a revision wrote to. `is_first` says that its
     process had not called the function before, so that its seconds may be mostly compilation. `gave_one_score` says
     that it printed one score, which then stands for both.
     """

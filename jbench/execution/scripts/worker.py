@@ -121,6 +121,7 @@ def _run_command(order: Order, log: IO[bytes]) -> Outcome:
         return copies.run_in_copy(order, lambda moved: _run_command(replace(moved, copy={}), log))
     began, output, words = time.perf_counter(), bytearray(), order.words or []
     stderr = subprocess.STDOUT if order.score else log  # Python's logging prints there.
+    in_order = {"PYTHONUNBUFFERED": "1"} if order.score else {}  # Or all of stdout would come after all of stderr.
     try:
         process = subprocess.Popen(
             words,
@@ -128,7 +129,7 @@ def _run_command(order: Order, log: IO[bytes]) -> Outcome:
             stderr=stderr,
             bufsize=0,
             cwd=order.folder,
-            env=os.environ | order.environment,
+            env=os.environ | in_order | order.environment,
         )
     except (OSError, ValueError) as error:
         return Outcome("refused", error=f"{words[0]} cannot be started: {getattr(error, 'strerror', error)}.")
