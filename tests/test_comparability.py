@@ -72,6 +72,11 @@ def test_a_stand_in_for_infinity_is_a_diverged_run(infinite):
         (SWEEP.assign(val_loss=[*SWEEP.val_loss[:-1], -1]), SELECT, "voiding", "validation score -1"),
         (RUNS.assign(epochs=by_arm(10, 40)), (), "voiding", "epochs is 40 for mine and 10 for adam"),
         (SWEEP.assign(_step=np.tile(by_arm(500, 999), 3)), SELECT, "voiding", "step is 999 for mine"),
+        (RUNS.assign(**{"cfg.train.epochs": by_arm(1, 4)}), (), "voiding", "is 4 for mine"),
+        (RUNS.assign(num_env_steps_sampled_lifetime=by_arm(1, 4)), (), "voiding", "is 4 for mine"),
+        (RUNS.assign(total_timesteps=by_arm("1M", "4M")), (), "serious", "equally long"),
+        (RUNS.assign(dataset_config_name=by_arm("a", "b")), (), "voiding", "different tasks"),
+        (SWEEP.assign(lr=SWEEP.lr.mask(SWEEP.index < 8, 0.3)), SELECT, "serious", "mine chose lr = 0.01"),
         (RUNS.assign(epochs=by_arm(40, 10)), (), "serious", "equally long"),
         (RUNS.assign(steps=by_arm(10, 40), batch_size=by_arm(64, 16)), (), "serious", "equally long"),
         (RUNS.assign(epoch=by_arm(10, 40) + RUNS.seed), (), "serious", "on average"),
@@ -172,3 +177,9 @@ def test_the_advice_for_logs_in_one_table_works():
     logs = pd.concat([RUNS.assign(step=1, val_loss=1.0, test_loss=np.nan), RUNS.assign(step=2)])
     assert "one row with its last values" in compared(logs, *SELECT, code=2)["error"]
     assert compared(logs.groupby(["method", "seed"]).last().reset_index(), *SELECT)["practical_verdict"] == "helps"
+
+
+@pytest.mark.parametrize(("crashes", "is_void"), [(1, False), (4, True)])
+def test_a_verdict_that_needs_the_baselines_crashes_is_void(crashes, is_void):
+    table = RUNS.assign(state=["crashed"] * crashes + ["finished"] * (16 - crashes))
+    assert ("rests on the crashes of adam" in str(compared(table, "--diverged", "worst"))) == is_void

@@ -240,3 +240,12 @@ def test_a_function_may_close_over_a_traced_value():
         return core.experiment(bowl(), bowl(gain=gain), {"lr": LR}, KEYS).difference
 
     np.testing.assert_allclose(jax.jit(jax.vmap(difference))(jnp.array([0.0, 0.5])), [0, -0.5], atol=0.02)
+
+
+def test_a_narrow_range_is_searched_at_its_own_scale():
+    def train(key, lr, momentum):
+        return bowl()(key, lr)["validation"] + 100 * (momentum - 0.9) ** 2
+
+    space = {"lr": LR, "momentum": core.log_range(0.8, 0.99)}
+    found = jax.jit(jax.vmap(lambda key: core.tune(train, space, key)))(KEYS)
+    assert np.abs(found.setting["momentum"] - 0.9).max() < 0.025 and not found.at_edge.any()

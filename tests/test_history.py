@@ -123,3 +123,14 @@ def test_bad_ranges_are_refused(monkeypatch):
     monkeypatch.setattr("jbench.execution.scripts.git.MAX_COMMITS", 1)
     assert "has 2 commits, and the limit is 1" in history("HEAD", code=2)["error"]
     assert not Path("jbench-runs").exists()
+
+
+def test_verify_recomputes_a_history(blank_figures, monkeypatch):
+    repositories.start(monkeypatch)
+    model(0.9)
+    commit()
+    found = history("HEAD~1..HEAD", "--out", "out")
+    cli("verify", "out")
+    found["commits"][0] |= {"p_value": 1e-4, "practical_verdict": "harms", "delta_pct": -50}
+    Path("out/history.json").write_text(json.dumps(found))
+    assert "3 contradiction(s)" in cli("verify", "out/history.json", code=1).stdout

@@ -237,3 +237,27 @@ def test_a_seed_on_which_every_trial_diverges_is_not_scored_afresh():
     placebo = jb.pure(lambda key, lr: plain(key, 10 * lr), **space)
     report = jb.benchmark(placebo, 32, baseline=jb.pure(plain, **space))
     assert report.trials().validation.isna().any() and abs(report.findings.rows[0].details.comparison.delta_pct) < 0.1
+
+
+def test_a_budget_that_is_ignored_is_refused_at_a_small_multiple_too():
+    idle = jb.pure(lambda key, lr, budget: descent(key, lr, 1.0), name="idle", lr=LR)
+    with pytest.raises(jb.JbenchError, match="idle trains alike"):
+        jb.benchmark(idle, baseline=PLAIN, over={"budget": [0.6, 1]})
+
+
+def test_a_verdict_on_unlike_scores_on_copies_or_on_unseen_tracks_is_doubted():
+    def doubts(noise, **more):
+        one = jb.pure(lambda key: 1 + noise * jax.random.uniform(key), name="one")
+        two = jb.pure(lambda key: {"validation": one(key), "test": one(key) / 2}, name="two")
+        return jb.benchmark(two, baseline=one, **more).findings
+
+    said = " ".join(doubts(0.1, track=[jb.ScriptTrack("a"), jb.ScriptTrack("b")]).serious_warnings)
+    assert "One arm gives one score" in said and "no parameter named track" in said
+    assert "very same score" in doubts(0).voiding_warnings[0]
+
+
+def test_a_plain_function_is_pointed_to_pure_and_a_pure_arm_away_from_fit():
+    with pytest.raises(jb.JbenchError, match=r"jbench.pure\(descent"):
+        jb.benchmark(QUICK, baseline=descent)
+    with pytest.raises(jb.JbenchError, match="an arm that gives a Recipe"):
+        jb.fit("tabular", PLAIN, {"lr": 0.1}, 0)

@@ -132,8 +132,14 @@ def rerun_beside_old_checkpoints(arm, seed, loss):
     trainer_state(f"logs/{arm}/seed{seed}/checkpoint-2", 9, loss)
 
 
+def rerun_beside_old_results(arm, seed, loss):
+    os.utime(write(f"logs/{arm}/seed{seed}/all_results.json", '{"test_loss": 0.1}'), (0, 0))
+    trainer_state(f"logs/{arm}/seed{seed}", 9, loss)
+
+
 @pytest.mark.parametrize(
-    "log", [rerun_in_events, rerun_in_a_download, rerun_as_a_version, rerun_beside_old_checkpoints]
+    "log",
+    [rerun_in_events, rerun_in_a_download, rerun_as_a_version, rerun_beside_old_checkpoints, rerun_beside_old_results],
 )
 def test_a_rerun_replaces_the_older_run(log):
     for run in RUNS:
@@ -142,10 +148,12 @@ def test_a_rerun_replaces_the_older_run(log):
     assert result["per_seed_diffs"] == DIFFS and "rerun" in result["warnings"][0]
 
 
-def test_a_rerun_that_crashed_does_not_inherit_the_old_score():
+@pytest.mark.parametrize("points", [1, 2])
+def test_a_rerun_that_crashed_does_not_inherit_the_old_score(points):
+    training = [(step, "train_loss", 1) for step in range(3)]
     for arm, seed, loss in RUNS:
-        events(f"logs/{arm}/seed{seed}", 1, (0, "train", 2), (1, "train", 1), (2, "train", 1), (0, "test_loss", loss))
-    events("logs/mine/seed4", 2, (0, "train", 2), (1, "train", 1))
+        events(f"logs/{arm}/seed{seed}", 1, *training, (0, "test_loss", loss))
+    events("logs/mine/seed4", 2, *training[:points])
     assert "score at seed 4" in compared(code=2)["error"]
 
 

@@ -24,6 +24,7 @@ TRIALS = 7  # along one range
 _LAST_WIDTHS = (4.2, 2.8, 1.05)  # decades, so the last round's trials are 0.15 apart
 _JOINT_WIDTHS = (4.2, 2.8, 1.4)
 _OVERHANG = 0.6  # decades by which the first round reaches past each end of a range
+_NARROW = 0.5  # decades. Such a range holds a momentum or a discount, and is searched as if it were the usual 3 wide.
 _WIDEST = 6.0  # decades that one round's usual trials may span
 
 
@@ -58,6 +59,8 @@ class Search:
         self._low = np.array([math.log10(axis.low) for axis in self.ranges] + padding)
         self._high = np.array([math.log10(axis.high) for axis in self.ranges] + padding)
         self._is_bounded = np.array([not axis.widen for axis in self.ranges] + padding, bool)
+        span, is_rate = self._high - self._low, np.isin(self.names, RATE_NAMES)
+        self._unit = np.where((span > 0) & (span < _NARROW) & ~is_rate, span / 3, 1)
         self.start = (self._low + self._high) / 2
 
         lists = [name for name, length in self._lengths.items() if length > 1]
@@ -87,9 +90,10 @@ class Search:
         return xp.where(xp.any(xp.isfinite(losses), axis=-1), xp.argmin(losses, axis=-1), xp.argmin(rates, axis=-1))
 
     def beyond(self, position: Any) -> Any:
-        """For each range, the decades by which a position lies past its edge: the last step inside either end."""
+        """For each range, the decades, or narrower units, by which a position lies past the last step inside it."""
         xp, step = position.__array_namespace__(), self._widths(_LAST_WIDTHS[-1]) / TRIALS
-        return xp.maximum(self._low + step - position, position - self._high + step)[..., : len(self.ranges)]
+        distance = xp.maximum(self._low + step - position, position - self._high + step)
+        return (distance / self._unit)[..., : len(self.ranges)]
 
     def _rounds(self, moved: int, widths: tuple[float, ...], lists: Collection[str]) -> list[Round]:
         """Rounds that move the first few ranges, each at every combination of these lists."""
@@ -109,7 +113,7 @@ class Search:
         """A round's width for each axis. The first covers a range of any size, and none leaves a bounded one."""
         span, first = self._high - self._low, _LAST_WIDTHS[0]
         free = np.maximum(span + 2 * _OVERHANG, first) if width == first else width
-        return np.where(self._is_bounded, span * width / first, free)
+        return np.where(self._is_bounded, span * width / first, free * self._unit)
 
 
 def _are_flukes(rates: Any, losses: Any) -> Any:

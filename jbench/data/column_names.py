@@ -14,8 +14,9 @@ _SETTINGS = (
     r"|width|depth|hidden( size| dim)?|layers|lambda|alpha|gamma|temperature|setting|config)"
 )
 _LENGTHS = (
-    r"((max|num|n|total|train|training|trainer|global|last|final|input|args|optim) )*"
-    r"((time ?)?steps?|epochs?|iters?|iterations?|episodes?|frames?|tokens|updates|budget)( (total|seen|trained))?"
+    r"((max|num|n|total|train|training|trainer|global|last|final|input|args|optim|cfg|env|agent) )*"
+    r"((time ?)?steps?|epochs?|iters?|iterations?|episodes?|frames?|tokens|updates|budget)"
+    r"( (total|seen|trained|sampled|lifetime))*"
 )
 _HIGHER = (
     r"acc(uracy|uracies|s)?|top ?\d+|au[cp]r?c?|auroc|roc|f ?\d|m? ?ap( ?\d+)?|precision|recall|rewards?|returns?|bleu"
@@ -28,7 +29,8 @@ _LOWER = (
 )
 _NEGATED = "neg(atives?)?"
 _TASKS = (
-    r"((data|eval|test) )?(data ?set|data|task|track|table|env(ironment)?|game|benchmark|problem|corpus)( (name|id))?"
+    r"((data|eval|test) )?(data ?set|data|task|track|table|env(ironment)?|game|benchmark|problem|corpus)"
+    r"( (config|name|id))*"
 )
 _ABOUT_SCORES = r"std(d?ev|err)?|sd|se|sem|var(iance)?|ci|diff(erence)?|delta|ratio|(run|wall)? ?time|seconds|duration"
 

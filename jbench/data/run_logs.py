@@ -21,6 +21,7 @@ SETTINGS = ("hparams.yaml", "params.json")
 NUMBER = re.compile(r"[-+]?(\d*\.?\d+(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _STATE = "trainer_state.json"
 _RESULTS = ("result.json", "all_results.json", "eval_results.json", "test_results.json")
+_SAVING = 120  # Seconds.
 _KERAS_FOLDER = re.compile(r"(?<=.)/(train|validation)$")
 # For each metric, its steps and values in the order in which they were logged.
 Curves = dict[str, list[tuple[float, float]]]
@@ -38,8 +39,9 @@ class Run:
         """One logger's files, oldest first. One that starts afresh replaces the others, and any other goes on."""
         curves: Curves = {}
         for log in logs:
+            again = [name for name in log.keys() & curves.keys() if log[name][0][0] <= curves[name][0][0]]
             # A test in a new process logs a single epoch again, and is no new run.
-            if any(len(log[name]) > 1 and log[name][0][0] <= curves[name][0][0] for name in log.keys() & curves.keys()):
+            if any(len(log[name]) > 1 or re.fullmatch("train(ing)?.loss.*", name) for name in again):
                 curves, self.restarted = {}, True
             for name, points in log.items():
                 curves.setdefault(name, []).extend(points)
@@ -81,7 +83,11 @@ def read_logs(names: dict[Path, str], tables: dict[Path, Run]) -> dict[str, Run]
         run.add(_histories([file for file in files if file.name == _STATE]))
         events = [_events(file, _KERAS_FOLDER.search(names[file])) for file in files if file.match(EVENTS)]
         run.add(curves for _, curves in sorted(events, key=lambda timed: timed[0]))
-        run.add(_curves(_load(file)) for file in files if file.name in _RESULTS)
+        # The Trainer saves its results after its state, or just before. Older ones are those of an earlier run.
+        state_saved = max((file.stat().st_mtime for file in files if file.name == _STATE), default=0)
+        results = {file: file.stat().st_mtime >= state_saved - _SAVING for file in files if file.name in _RESULTS}
+        run.add(_curves(_load(file)) for file, is_current in results.items() if is_current)
+        run.restarted |= not all(results.values())
         runs[_KERAS_FOLDER.sub("", min((names[file] for file in files), key=len))] = run
     return runs
 

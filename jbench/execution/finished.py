@@ -9,6 +9,7 @@ from jbench.execution.evaluator import Evaluator, Results, Runs, TaskFacts
 from jbench.spec.arm import Arm
 
 _ROW = "row"
+TRIED = (None, "pruned", "diverged")  # A setting whose run ended so was tried. One whose run crashed was not.
 
 
 class FinishedRun(NamedTuple):
@@ -51,6 +52,14 @@ class TableEvaluator(Evaluator):
         scores = np.array([(np.nan, np.nan) if run.unfinished else (run.validation, run.test) for run in found])
         scores[~np.isfinite(scores)] = np.nan
         return Results.without_curves(scores[:, 0], scores[:, 1].astype(self._dtype))
+
+    def crashes(self, arm: Arm) -> tuple[Runs, Runs]:
+        """Only of seeds that have no other run. In a sweep, a failure is how a poor setting often ends."""
+        crashed, finished = list[Any](), list[Any]()
+        for seed, settings in self.trials(arm).items():
+            is_lost = all(self._runs[setting[_ROW]].unfinished not in TRIED for setting in settings)
+            (crashed if is_lost else finished).append((settings[0], seed))
+        return crashed, finished
 
     def task_facts(self) -> TaskFacts:
         return self._facts

@@ -253,8 +253,10 @@ class PureEvaluator(BatchedEvaluator[TracedFunction]):
                 f"The score of {arm.name} does not depend on {unused[0]}, so tuning it would do nothing. "
                 "Pass it on to the training, or remove that axis."
             )
-        if not 0.5 < self.budget < 2 and None not in digests and self.fingerprint(arm) == self._usual.fingerprint(arm):
-            raise JbenchError(f"{arm.name} trains alike at budget={self.budget:g}. Multiply its steps by the budget.")
+        if self.budget != 1 and None not in digests and self.fingerprint(arm) == self._usual.fingerprint(arm):
+            if not 0.5 < self.budget < 2:
+                raise JbenchError(f"{arm.name} trains alike at budget={self.budget:g}. Multiply its steps by budget.")
+            self._usual.at_budget(2).prepare(arm)  # So small a change may round to the same steps.
         super().prepare(arm, probes)
 
     def fingerprint(self, arm: Arm, probes: Sequence[Probe] = ()) -> str:

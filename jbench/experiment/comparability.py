@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from jbench.errors import Serious, Voiding, listed
-from jbench.execution.finished import FinishedRun
+from jbench.execution.finished import TRIED, FinishedRun
 
 BySeed = dict[str, list[FinishedRun]]
-_TRIED = (None, "pruned", "diverged")  # A setting whose run ended so was tried. One whose run crashed was not.
 _PLACEHOLDERS = (0, -1, 999, -999, 9999, -9999, 1e6, -1e6, 1e9, -1e9, 1e10, -1e10)
 
 
@@ -40,6 +39,10 @@ def differences(
                 f"{lacking} lacks finished runs at the setting {name} = {_shown(fewer[0][0] ^ fewer[0][1])}, which "
                 f"{having} has. If the export was cut short, export all runs. Otherwise add or remove such runs."
             )
+        elif theirs & own and len(theirs) > 1 and (beyond := _values(picks, name) - theirs):
+            yield Serious(f"{arms[1]} chose {name} = {_shown(beyond)}, which {arms[0]} never tried. Add such runs.")
+        elif theirs != own and kind_of(name) == "length":
+            yield Serious(f"The arms may not have trained equally long: they differ in {both}.")
         elif theirs != own:
             others[name] = both
     yield from _of_lengths(baseline, idea, lengths, arms, same_batches=not any("batch" in name for name in others))
@@ -63,7 +66,7 @@ def placeholders(runs: Sequence[FinishedRun], field: str, lower_is_better: bool)
 
 
 def _values(runs: Sequence[FinishedRun], name: str) -> set[Any]:
-    return {run.setting[name] for run in runs if name in run.setting and run.unfinished in _TRIED}
+    return {run.setting[name] for run in runs if name in run.setting and run.unfinished in TRIED}
 
 
 def _shown(values: set[Any]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jbench.errors import Serious
+from jbench.errors import Serious, Voiding
 from jbench.experiment.outcomes import Outcome
 from jbench.experiment.protocol import shared_ranges
 from jbench.experiment.studied import Studied
@@ -32,6 +32,8 @@ def warnings(outcome: Outcome) -> Iterator[str]:
         yield weight(
             f"{cause}, where {outcome.entry.protocol} passes too many placebos. Confirm with --protocol independent."
         )
+    if verdict in ("helps", "harms"):
+        yield from _of_scores(outcome)
     theirs, own = (studied.last_line for studied in arms.values())
     if theirs is None or own is None or arms["idea"].seed_offset:
         return
@@ -42,6 +44,18 @@ def warnings(outcome: Outcome) -> Iterator[str]:
             f"The {noisier}'s trials scatter {max(ratio, 1 / ratio):.1f} times as much as the other arm's. A noisier "
             "arm wins the best of several trials even where its runs are no better on average."
         )
+
+
+def _of_scores(outcome: Outcome) -> Iterator[str]:
+    roles = ("baseline", "idea")
+    varies = [np.ptp(outcome.scores[role]) > 0 for role in roles]
+    kinds = {outcome.entry.evaluator.has_one_score(outcome.arms[role].arm) for role in roles}
+    if not any(varies):
+        # One arm may always fail and the other always succeed.
+        weight = Serious if all(outcome.scores[role][0] % 1 == 0 for role in roles) else Voiding
+        yield weight("Each arm has the very same score on every seed. If the seed changes nothing, p means nothing.")
+    elif all(varies) and len(kinds) > 1:  # An arm that is always perfect only seems to have one score.
+        yield Serious("One arm gives one score, which is compared with the other's test score. Make both give two.")
 
 
 def _against_a_pilot(arms: Collection[Studied]) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jbench.execution.finished import TableEvaluator, as_declared
+from jbench.experiment import doubts
 from jbench.experiment.design import Design
 from jbench.experiment.entries import Entry, Task
 from jbench.experiment.outcomes import GridOutcome, conclude, outcome_of
@@ -44,7 +45,10 @@ def judge_finished(
                 paired=paired,
             )
             outcomes.append(outcome_of(entry, studied, evaluator.constant(arm, studied["idea"].runs), ALPHA))
-    return conclude(outcomes)
+    result = conclude(outcomes)
+    if paired:
+        doubts.add_to(result)
+    return result
 
 
 def _seed_name(evaluator: TableEvaluator, position: int) -> int | str:

@@ -138,7 +138,7 @@ def _warnings(arm: Arm, layout: core.Search, picks: NDArray[Any], validation: ND
     warnings: list[str] = []
     middle = np.median(picks, axis=0)
     for name, axis, at, beyond in zip(layout.names, layout.ranges, middle, layout.beyond(middle), strict=False):
-        where = f"the best {name}, about {10**at:.2g}, lies at or past an edge of {axis.low:g} to {axis.high:g}"
+        where = f"the best {name}, about {10**at:.3g}, lies at or past an edge of {axis.low:g} to {axis.high:g}"
         if beyond > _FAR_OUTSIDE or (beyond > 0 and not axis.widen):
             warnings.append(Serious(f"{where}, so the optimum was not bracketed. Move that range"))
         elif beyond > 0:

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from jbench.errors import JbenchError
+from jbench.errors import JbenchError, Serious
 from jbench.execution.compilation import compilation_cache
 from jbench.execution.evaluator import Progress
 from jbench.execution.resources import evaluator_for
@@ -84,6 +84,8 @@ def _entry(experiment: Experiment, idea: Idea, task: Task, at: dict[str, Any], s
             "The baseline's settings are those for the track's own budget. At this one only its tuned axes were "
             "searched again: --strong searches the rest."
         )
+    if len(experiment.named_tracks()) > 1 and not (idea.candidate.has_recipe or "track" in idea.candidate.given):
+        warnings.append(Serious(f"{idea.candidate.name} has no parameter named track, so it trains alike on them all."))
     built_in = isinstance(source, str) and loading.split_name(source)[0] in loading.built_in("tracks")
     file = experiment.data or (source if isinstance(source, str) else None)
     return Entry(

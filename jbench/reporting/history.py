@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from jbench.errors import Serious, Voiding
+from jbench.errors import JbenchError, Serious, Voiding
 from jbench.execution.scripts.evaluator import ScriptEvaluator
 from jbench.execution.scripts.git import Commit
 from jbench.experiment.design import Design
 from jbench.experiment.history import HistoryOutcome, Judged
 from jbench.reporting import cautions, rechecks, wording
+from jbench.reporting.audit import Audit
 from jbench.reporting.findings import Verdict
 from jbench.stats.comparison import compare
+from jbench.stats.verdicts import ALPHA, PRACTICAL, verdict_of
 
 SHORT = 8  # The digits by which a commit is shown.
+_FIGURES = ("delta_mean", "ci_low", "ci_high", "delta_pct", "ci_low_pct", "ci_high_pct", "alpha")
 
 
 class Change(Struct, frozen=True, kw_only=True):
@@ -90,8 +93,7 @@ def build(
             return Change(**fields)
         step, alpha = judged.step, design.looks[len(judged.step.after)]
         found = compare(step.before, step.after, evaluator.lower_is_better, alpha=alpha)
-        figures = ("delta_mean", "ci_low", "ci_high", "delta_pct", "ci_low_pct", "ci_high_pct", "alpha")
-        fields |= {name: getattr(found, name) for name in figures} | {"practical_verdict": step.practical_verdict}
+        fields |= {name: getattr(found, name) for name in _FIGURES} | {"practical_verdict": step.practical_verdict}
         return Change(
             **fields,
             against=commits[judged.against].hash,
@@ -124,3 +126,21 @@ def build(
         reuse=rechecks.in_words([evaluator]),
         **origin,
     )
+
+
+def verify(findings: HistoryFindings) -> Audit:
+    """Each change's figures, and that its corrected p is no smaller than its own and gives its verdict."""
+    audit = Audit(exact=True)
+    for place, change in (("total", findings.total), *((each.short, each) for each in findings.commits)):
+        if change.against is None:
+            continue
+        if change.alpha is None or change.p_value is None:
+            raise JbenchError(f"The history is damaged: {place} lacks its p or its alpha. Run it again.")
+        found = compare(change.before, change.after, findings.lower_is_better, alpha=change.alpha)
+        for name in _FIGURES[:-1]:
+            audit.expect(f"{place}.{name}", getattr(change, name), getattr(found, name))
+        audit.expect(f"{place}.p_value", change.p_value, max(change.p_value, found.p_value))
+        gain = -found.delta_mean if findings.lower_is_better else found.delta_mean
+        verdict = PRACTICAL[verdict_of(change.p_value, gain, ALPHA)]
+        audit.expect(f"{place}.practical_verdict", change.practical_verdict, verdict, None)
+    return audit

@@ -34,7 +34,8 @@ class Recipe:
         augment: `augment(key, x, y) -> (x, y)` changes each training batch, after the track's own `augment`.
         schedule: The shape of the optimizer's rate, from the step to a factor of at most 1. It changes nothing in this
             recipe's run: a baseline states it so that ideas can inherit it.
-        loss: `loss(prediction, target)` is trained on in place of the track's loss. The score stays the track's.
+        loss: `loss(prediction, target)` gives one number an example, and is trained on in place of the track's loss.
+            The score stays the track's.
 
     Examples:
         >>> import jbench as jb, optax
