@@ -77,6 +77,13 @@ def test_a_stand_in_for_infinity_is_a_diverged_run(infinite):
         (RUNS.assign(total_timesteps=by_arm("1M", "4M")), (), "serious", "equally long"),
         (RUNS.assign(dataset_config_name=by_arm("a", "b")), (), "voiding", "different tasks"),
         (SWEEP.assign(lr=SWEEP.lr.mask(SWEEP.index < 8, 0.3)), SELECT, "serious", "mine chose lr = 0.01"),
+        (RUNS.assign(epochs=by_arm(10, 40), eval_batch_size=by_arm(64, 16)), (), "voiding", "equally long"),
+        (
+            named("A__{arm}__{n}__1700000000").replace("A__mine", "B__mine", regex=True),
+            (),
+            "voiding",
+            "different tasks",
+        ),
         (RUNS.assign(epochs=by_arm(40, 10)), (), "serious", "equally long"),
         (RUNS.assign(steps=by_arm(10, 40), batch_size=by_arm(64, 16)), (), "serious", "equally long"),
         (RUNS.assign(epoch=by_arm(10, 40) + RUNS.seed), (), "serious", "on average"),
@@ -109,8 +116,9 @@ def test_another_difference_is_named_with_its_weight(table, flags, weight, words
         (SWEEP.assign(state=["COMPLETE"] * 47 + ["PRUNED"]), SELECT),
         (RUNS.assign(test_loss=np.random.default_rng(1).permutation(16) / 100), ()),
         (named("{arm}_{n}").assign(State="finished", note=""), ()),
+        (named("CartPole-v1__{arm}__{n}__170000000{n}"), ()),
     ],
-    ids=["aliases", "labels", "a search stops poor runs", "pruned", "a true zero", "bare seeds"],
+    ids=["aliases", "labels", "a search stops poor runs", "pruned", "a true zero", "bare seeds", "CleanRL"],
 )
 def test_comparable_runs_draw_no_warning(table, flags):
     assert compared(table, *flags)["warnings"] == []

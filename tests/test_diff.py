@@ -155,6 +155,14 @@ def test_an_ignored_link_to_a_tracked_file_leads_to_each_revisions_own():
     assert printed("print(open('data').read())", "main", "working tree") == [1, 2]
 
 
+def test_a_run_may_ask_git_for_its_tag_and_its_changes():
+    git("tag", "7")
+    model(0.5)
+    ask = "import subprocess; print(len(subprocess.check_output('git {}'.split()).split()))"
+    assert printed(ask.format("status --porcelain"), "main", "working tree") == [0, 2]
+    assert printed(ask.format("describe --tags"), "main") == [1]
+
+
 def test_a_submodule_is_taken_at_its_pinned_commit_or_refused_by_name(monkeypatch):
     def in_part(loss):
         with monkeypatch.context() as inside:

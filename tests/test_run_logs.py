@@ -215,3 +215,10 @@ def test_what_cannot_be_read_is_named():
     assert "'version_0'. An arm is" in compared(code=2)["error"]
     write("logs/version_1/hparams.yaml", "lr: [1")
     assert "version_1/hparams.yaml cannot be read" in compared(code=2)["error"]
+
+
+def test_a_run_that_left_only_its_folder_is_not_dropped():
+    for run in RUNS[:-1]:
+        hugging_face_checkpoints(*run)
+    Path("logs/mine-seed5").mkdir()
+    assert "score at seed 5" in compared("--unpaired", code=2)["error"]

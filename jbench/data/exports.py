@@ -14,7 +14,7 @@ from jbench.data import column_names
 from jbench.data.columns import Reader
 from jbench.data.notation import fold
 from jbench.data.run_logs import EVENTS, NUMBER, SETTINGS, Curves, Run, has_settings, is_log, read_logs
-from jbench.data.run_names import split_name, without_loggers
+from jbench.data.run_names import says_seed, split_name, without_loggers
 from jbench.data.run_tables import LAST_STEP, NAME, Asked
 from jbench.data.tables import Table, read_table, table_of_frame, unpacked_name
 from jbench.errors import JbenchError, listed
@@ -68,6 +68,11 @@ def _files(paths: Sequence[Path]) -> tuple[dict[Path, str], list[Path]]:
         # A run that crashed at its start has left only its settings.
         like_runs = {(len(file.parts), name) for file in found for name in SETTINGS if file.with_name(name).exists()}
         found += [file for file in inside if (len(file.parts), file.name) in like_runs]
+        # Or it has left only its folder, beside those of the other seeds.
+        with_logs = {folder for file in found for folder in file.parents}
+        of_seeds = {folder.parent for folder in with_logs if says_seed(folder.name) and path in folder.parents}
+        beside = (each for folder in of_seeds for each in folder.iterdir() if each.is_dir() and says_seed(each.name))
+        found += [folder / SETTINGS[0] for folder in beside if folder not in with_logs]
         base = os.path.dirname(os.path.abspath(path)) if by_name else path.absolute().anchor
         logs |= {file: Path(os.path.relpath(file.parent, base)) for file in found}
         others = [] if found else [file for file in inside if file.suffix == ".csv" or file == path]

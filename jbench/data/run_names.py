@@ -11,6 +11,7 @@ _MARKED = r"(?:^|[\W_]+|(?=seed))(?:{})[\W_]?(\d+)(?=$|[^\w.]|_)"
 _SEEDS_IN_NAME = [re.compile(_MARKED.format(words), re.IGNORECASE) for words in ("seed", "sd|s|run|fold|rep")]
 _LAST_NUMBER = re.compile(r"[\W_]+(\d+)$")
 _SETTING = re.compile(r"[\W_]+([a-z]+(?:\d(?=[=: -]\d))?)[=: -]?(\d*\.?\d+(?:e-?\d+)?)")
+_CLEANRL = re.compile(r"(?P<env>.+)__(?P<arm>.+?)__(?P<seed>\d+)__\d{10}")  # It ends with the time.
 # The folders that Lightning and Hugging Face's Trainer make inside a run's own.
 _LOGGERS = re.compile(
     r"((^|[/_])(lightning_logs|version_\d+)|/(checkpoint-\d+|runs/\w{5}_\d\d-[^/]*|tensorboard|tb|csv|logs?))+$"
@@ -29,7 +30,7 @@ def without_loggers(name: str) -> str:
 
 def says_seed(name: str) -> bool:
     """Whether a word in the name marks its seed. A bare number at the end may be a counter, as in W&B's own names."""
-    return any(pattern.search(name) for pattern in _SEEDS_IN_NAME)
+    return any(pattern.search(name) for pattern in (*_SEEDS_IN_NAME, _CLEANRL))
 
 
 def split_name(name: str) -> tuple[str, str | None]:
@@ -43,6 +44,8 @@ def split_name(name: str) -> tuple[str, str | None]:
 def read_name(name: str, named: set[str]) -> Named:
     """`adam-lr0.01-seed3` is a run of adam, and `adam-cautious-seed3` is not."""
     own = without_loggers(name)
+    if found := _CLEANRL.fullmatch(own):
+        return Named(fold(found["arm"]), str(int(found["seed"])), {"env": found["env"]})
     rest, seed = split_name(own)
     for text, its_seed in ((own, None), (rest, seed), (split_name(name)[0], seed)):
         if fold(text) in named:

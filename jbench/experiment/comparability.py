@@ -1,5 +1,6 @@
 """Whether two arms' finished runs differ in more than the idea: in their task, their length or the settings tried."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -45,7 +46,8 @@ def differences(
             yield Serious(f"The arms may not have trained equally long: they differ in {both}.")
         elif theirs != own:
             others[name] = both
-    yield from _of_lengths(baseline, idea, lengths, arms, same_batches=not any("batch" in name for name in others))
+    same_batches = not any("batch" in name and not re.search("val|test", name) for name in others)
+    yield from _of_lengths(baseline, idea, lengths, arms, same_batches)
     if others:
         yield f"The arms also differ in {listed(others.values(), most=5)}. The verdict is on all of that together."
 

@@ -248,7 +248,8 @@ def power(details: Details) -> str:
     if comparison.verdict != UNDECIDED:
         return ""
     if comparison.paired and not any(comparison.per_seed_diffs):
-        return "The arms scored exactly alike on every seed."
+        lacking = details.baseline.diverged or details.idea.diverged
+        return f"The arms scored exactly alike on every seed{' that has a score' if lacking else ''}."
     if comparison.mde_80 is None:
         return "These seeds are too few for any difference to be significant."
     needed = comparison.seeds_needed

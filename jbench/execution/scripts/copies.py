@@ -139,7 +139,7 @@ class Copy:
             top = spare / "copy" / root.name
             shutil.copytree(frozen / "ignored", top, symlinks=True)
             git.export(root, self.tree, frozen / "objects", top)
-            git.detach(root, self.head, top)
+            git.detach(root, self.head, self.tree, frozen / "objects", top)
             with suppress(OSError):
                 for sibling in islice(root.parent.iterdir(), _MOST_FILES):  # So that ../data is still there.
                     if sibling != root:

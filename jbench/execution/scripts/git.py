@@ -123,12 +123,17 @@ def export(root: Path, revision: str, objects: Path, into: Path) -> None:
         export(root / name, pinned, objects, into / name)
 
 
-def detach(root: Path, head: str, into: Path) -> None:
-    """Make a copy a repository of its own at this commit, for a script that logs `git rev-parse HEAD`."""
+def detach(root: Path, head: str, tree: str, objects: Path, into: Path) -> None:
+    """Make a copy a repository of its own, for a script that asks git for its commit, its tag or its changes."""
     for folder in ("refs", "objects/info"):
         (into / ".git" / folder).mkdir(parents=True)
     (into / ".git/HEAD").write_text(f"{head}\n")
-    (into / ".git/objects/info/alternates").write_bytes(os.fsencode(_objects_of(root)))
+    (into / ".git/objects/info/alternates").write_bytes(os.fsencode(f"{_objects_of(root)}\n{objects}\n"))
+    tags = _git(root, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+    (into / ".git/packed-refs").write_bytes(os.fsencode(tags))
+    _git(
+        root, "read-tree", tree, variables={"GIT_INDEX_FILE": str(into / ".git/index"), **_with_objects(root, objects)}
+    )
 
 
 class _Failed(JbenchError):
