@@ -3,7 +3,7 @@
 usage: python benchmarks/independent.py
 
 No seed depends on another, so one pool of tuned arms gives many experiments: any two arms, on any block of seeds.
-Each arm is Adam with its rate multiplied by a factor from 0.1 to 10. It takes about 190,000 runs, and resumes.
+Each arm is Adam with its rate multiplied by a factor from 0.1 to 10. It takes about 750,000 runs, and resumes.
 """
 
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ from jbench.experiment.protocol import FRESH_SEEDS
 from jbench.reporting.wording import share
 from jbench.stats.rates import rate
 
-ARMS, SEEDS = 16, 256
+ARMS, SEEDS = 16, 1024
 WIDER_ARMS = 2  # Arms with a further axis take four or five times the runs.
 COUNTS = (8, 16, 32, 64)
 FURTHER = {"a range in one arm": jb.log_range(0.1, 10), "a list in one arm": [0.3, 1.0, 3.0]}

@@ -44,7 +44,7 @@ def test_a_run_cut_into_segments_equals_fit(track):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arm", [jb.adam, jb.adamw])
+@pytest.mark.parametrize("arm", [jb.adam, jb.adamw, jb.load_idea("optax:nadam").candidate])
 def test_the_gradient_through_a_run_is_its_slope_though_a_weight_has_no_gradient(arm):
     dead = jb.Model(lambda key, x: (linear(key, x), jnp.ones(1)), lambda v, *rest: LINEAR.apply(v[0], *rest) + 0 * v[1])
     track = replace(WHOLE, model=dead)
@@ -53,6 +53,12 @@ def test_the_gradient_through_a_run_is_its_slope_though_a_weight_has_no_gradient
         return jb.fit(track, arm, {"lr": lr}, 0).validation
 
     assert float(jax.grad(score)(0.03)) == pytest.approx(float(score(0.031) - score(0.029)) / 0.002, rel=0.02)
+
+
+def test_adam_is_the_very_program_of_optaxs():
+    plain = jb.arm(lr=LR)(lambda model, lr: jb.Recipe(model, optax.adam(lr)))
+    evaluator = JaxEvaluator(WHOLE)
+    assert evaluator.fingerprint(jb.adam) == evaluator.fingerprint(plain)
 
 
 def test_fit_compiles_once_but_sees_a_global_that_the_builder_reads(caplog):

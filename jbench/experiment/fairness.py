@@ -62,7 +62,8 @@ def _against_a_pilot(arms: Collection[Studied]) -> str | None:
     """What gives a pilot a large error, which all seeds then share."""
     if any(map(_diverges_by_chance, arms)):
         return "Runs diverge by chance"
-    return "The optimum is flat" if any(studied.tuning.spread > FLAT for studied in arms) else None
+    is_flat = any(studied.tuning.spread > FLAT for studied in arms)
+    return "The optimum is flat or hard to find" if is_flat else None
 
 
 def _diverges_by_chance(studied: Studied) -> bool:

@@ -10,7 +10,6 @@ from jax import Array
 
 from jbench.spec.arm import Recipe, arm
 from jbench.spec.axes import log_range
-from jbench.training.optimizers import vanishing
 
 
 def trapezoid(steps: int, warmup_share: float, decay_share: float) -> Callable[[Any], Array]:
@@ -76,9 +75,7 @@ def adamw(
     schedule = trapezoid(steps, warmup_share, decay_share)
     optimizer = optax.chain(
         optax.clip_by_global_norm(jnp.where(clip_norm > 0, clip_norm, jnp.finfo(jnp.float32).max)),
-        optax.adamw(
-            lambda step: lr * schedule(step), b1, b2, eps_root=vanishing(), weight_decay=weight_decay, mask=_matrices
-        ),
+        optax.adamw(lambda step: lr * schedule(step), b1, b2, weight_decay=weight_decay, mask=_matrices),
     )
     return Recipe(model, optimizer, schedule=schedule)
 

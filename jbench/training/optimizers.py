@@ -43,12 +43,7 @@ def adam(model: Any, lr: float) -> Recipe:
         >>> jb.adam.tuned
         ['lr']
     """
-    return Recipe(model, optax.adam(lr, eps_root=vanishing()))
-
-
-def vanishing() -> float:
-    """Under Adam's root this is rounded away, and changes no step. Without it a gradient through the run is NaN."""
-    return float(jnp.finfo(jnp.result_type(float)).tiny)
+    return Recipe(model, optax.adam(lr))
 
 
 class Optimizer:

@@ -17,7 +17,7 @@ from jbench.spec.axes import Setting, identity
 from jbench.spec.track import Splits, Track, rows
 from jbench.training import batches, loop
 from jbench.training.loop import Fit, Progress, Training
-from jbench.xla.rewrites import unbatchable_lapack, where_on_cpu
+from jbench.xla.rewrites import unbatchable_lapack, where_on_cpu, with_finite_roots
 from jbench.xla.tracing import Jitted
 
 
@@ -122,7 +122,7 @@ class _Programs:
             recipe = loop.build(track, self._run.arm, floats | self._run.statics, key, drawn)
             return method(Training(track, recipe, key, drawn, watches_all=True), *arguments)
 
-        return Jitted(where_on_cpu(of_key))
+        return Jitted(where_on_cpu(with_finite_roots(of_key)))
 
 
 _programs = lru_cache(16)(_Programs)

@@ -1,4 +1,4 @@
-"""Rewrites that keep any program clear of traps in XLA's CPU back end.
+"""Rewrites that keep any program clear of traps, most of them in XLA's CPU back end.
 
 - Inside a loop, a convolution is fast only in the layout NHWC, and a gradient's convolutions are not in it.
   Grouped ones, which is what `vmap` makes, are slow in any layout.
@@ -46,12 +46,28 @@ def unbatchable_lapack(function: Callable[..., Any]) -> Callable[..., Any]:
     return partial(_rewritten, function, _serial_lapack, False)
 
 
-def _rewritten(function: Callable[..., Any], rule: Rule, is_for_cpu: bool, *args: Any) -> Any:
+def with_finite_roots(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, whose square roots have the slope 0 at 0. Through Adam, a weight with no gradient would give NaN.
+
+    Adam's own `eps_root` would do that too, but even the smallest changes a long run's score now and then.
+    """
+    return partial(_rewritten, function, lambda eqn: _root if eqn.primitive.name == "sqrt" else None, True)
+
+
+@jax.custom_jvp
+def _root(x: Array) -> Array:
+    return lax.sqrt(x)
+
+
+_root.defjvps(lambda tangent, root, x: tangent * jnp.where(x == 0, 0, 0.5 / jnp.where(x == 0, 1, root)))
+
+
+def _rewritten(function: Callable[..., Any], rule: Rule, is_for_all: bool, *args: Any) -> Any:
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
     jaxprs = closed.jaxpr, _rewrite(closed.jaxpr, rule)
     fast = partial(jax.core.eval_jaxpr, jaxprs[1], closed.consts, *jax.tree.leaves(args))
     plain = partial(draws.evaluate, jaxprs[0], closed.consts, *jax.tree.leaves(args))
-    outputs = fast() if is_for_cpu or jaxprs[0] is jaxprs[1] else lax.platform_dependent(cpu=fast, default=plain)
+    outputs = fast() if is_for_all or jaxprs[0] is jaxprs[1] else lax.platform_dependent(cpu=fast, default=plain)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
