@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from jbench.reporting.report import Report
 from jbench.spec.axes import plain
 from jbench.spec.idea import Idea
 from jbench.training.optimizers import adam
+from jbench.training.precision import precision
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,10 @@ def rerun(report: Report, jobs: int | None, progress: Progress | None) -> Report
         return replace(entry, design=replace(entry.design, seeds_pick_choices=report.version > 2))
 
     experiment = replace(experiment, resources=replace(experiment.resources, cache=False, jobs=jobs))
-    with jax.default_matmul_precision(None if experiment.precision else reproduce.precision):
+    # Telling JAX what holds anyway would change how some operations lower, and with that the code's hash.
+    is_as_then = not experiment.precision and reproduce.precision == precision()
+    told = None if experiment.precision else reproduce.precision
+    with nullcontext() if is_as_then else jax.default_matmul_precision(told):
         return conduct(experiment, progress=progress, adjust=by_its_own_rules)[0]
 
 
