@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from jbench.data import column_names
 from jbench.errors import JbenchError
 from jbench.execution.resources import Resources
 from jbench.execution.scripts import git
@@ -46,6 +45,8 @@ class Training:
 
     def _check_direction(self) -> None:
         """Taken the wrong way round, a score turns harm into help, or picks each seed's worst setting."""
+        from jbench.data import column_names  # It brings pandas, which `benchmark` does without.
+
         of_score, of_picks = (column_names.lower_is_better(name or "") for name in (self.score, self.select_by))
         if self.higher_is_better and self.lower_is_better:
             raise JbenchError("Pass --higher-is-better or --lower-is-better, and not both.")
